@@ -1,0 +1,129 @@
+"""Puts charges to the store and says what came of them."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from . import clock
+from .batching import Batcher
+from .counters import DECIDE, PEEK, SETTLE, Call, Charge
+from .decision import Decision, judge
+from .leases import Leases
+from .waiting import WaitingRoom
+
+_MAX_REFUSALS = 10_000
+
+
+class Backend(Protocol):
+    def run(self, operation: int, charges: list[Charge]) -> None: ...
+
+    def run_many(self, calls: Sequence[Call]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Engine:
+    def __init__(self, store: Backend, max_waiting: int) -> None:
+        self.store = store
+        self.leases = Leases(store.run_many)
+        self._batcher = Batcher(store.run_many)
+        self._room = WaitingRoom(max_waiting)
+        self._refusals: dict[object, tuple[int, int, Decision]] = {}
+
+    def decide(self, charges: list[Charge]) -> Decision:
+        if self._refusals and (refusal := self._recall(charges)):
+            return refusal
+        asked = clock.now()
+        self.store.run(DECIDE, charges)
+        return self._conclude(charges, asked)
+
+    async def adecide(self, charges: list[Charge]) -> Decision:
+        if self._refusals and (refusal := self._recall(charges)):
+            return refusal
+        asked = clock.now()
+        await self._batcher.submit((DECIDE, charges))
+        return self._conclude(charges, asked)
+
+    def decide_and_wait(self, charges: list[Charge]) -> Decision:
+        """For a thread: sleeps out a shaper's delay, or refuses it when too many threads sleep already."""
+        for charge in charges:
+            if charge.counter.kind == "leaky_bucket":
+                break
+        else:
+            return self.decide(charges)
+        if not self._room.book():
+            return self.decide(without_waiting(charges))
+        delay = 0.0
+        try:
+            decision = self.decide(charges)
+            delay = decision.delay
+        finally:
+            self._room.confirm(needed=delay > 0)
+        if delay:
+            try:
+                time.sleep(delay)
+            finally:
+                self._room.leave()
+        return decision
+
+    def peek(self, charges: list[Charge]) -> Decision:
+        self.store.run(PEEK, charges)
+        return judge(charges)
+
+    def settle(self, adjustments: list[Charge]) -> None:
+        self.store.run(SETTLE, adjustments)
+
+    async def asettle(self, adjustments: list[Charge]) -> None:
+        await self._batcher.submit((SETTLE, adjustments))
+
+    def forget_refusals(self) -> None:
+        self._refusals = {}
+
+    def close(self) -> None:
+        self.leases.close()
+        self._batcher.close()
+        self.store.close()
+
+    def _conclude(self, charges: list[Charge], asked: int) -> Decision:
+        decision = judge(charges)
+        if decision.slots:
+            self.leases.hold(decision.slots)
+        elif not decision.allowed and all(_refusal_would_stand(charge) for charge in charges):
+            if len(self._refusals) >= _MAX_REFUSALS:
+                self.forget_refusals()
+            self._refusals[_question(charges)] = asked, clock.now(), decision
+        return decision
+
+    def _recall(self, charges: list[Charge]) -> Decision | None:
+        """A refusal stands until its retry time, but is trusted for a second at most."""
+        question = _question(charges)
+        known = self._refusals.get(question)
+        if known is None:
+            return None
+        # The store decided between `asked` and `answered`: forget from the first, count down from the second.
+        asked, answered, refusal = known
+        now, wait = clock.now(), refusal.retry_after
+        if not answered <= now < asked + min(1, wait or 1) * clock.SECOND:
+            self._refusals.pop(question, None)
+            return None
+        wait = wait and wait - (now - answered) / clock.SECOND
+        return Decision(
+            False, refusal.remaining, wait, 0, refusal.violated, refusal.shadowed, False, refusal.tightest,
+            refusal.charges,
+        )  # fmt: skip
+
+
+def without_waiting(charges: list[Charge]) -> list[Charge]:
+    """Make enforced shapers admit only what could leave at once."""
+    for charge in charges:
+        if charge.counter.kind == "leaky_bucket" and not charge.counter.shadow:
+            charge.room = min(charge.room, charge.cost)
+    return charges
+
+
+def _question(charges: list[Charge]) -> object:
+    return tuple([(charge.counter, charge.subject, charge.cost, charge.room) for charge in charges])
+
+
+def _refusal_would_stand(charge: Charge) -> bool:
+    return not charge.store_failed and (charge.counter.steady or charge.fits)

@@ -1,0 +1,101 @@
+"""One limit, and what makes it valid."""
+
+import re
+from dataclasses import dataclass
+
+from .errors import InvalidPolicy, gettext_noop, require_choice, require_number
+from .rates import MAX_AMOUNT, Period, Rate, parse_rate
+
+RATE_ALGORITHMS = ("fixed_window", "sliding_log", "sliding_counter", "token_bucket", "leaky_bucket")
+ALGORITHM_NAMES = (*RATE_ALGORITHMS, "concurrency")
+BUCKETS = ("token_bucket", "leaky_bucket")
+MAX_LOG = 10_000
+MAX_IN_FLIGHT = 100_000
+MAX_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    rate: Rate | None = None  # None: unlimited, or a concurrency limit.
+    algorithm: str = ""  # Empty: the policy chooses.
+    burst: int | None = None
+    in_flight: int | None = None
+    tier: str = ""
+
+    @classmethod
+    def parse(
+        cls,
+        rate: str = "",
+        algorithm: str = "",
+        burst: int | None = None,
+        in_flight: int | None = None,
+        tier: str = "",
+    ) -> "Limit":
+        algorithm = re.sub(r"[\s-]+", "_", algorithm.strip().lower())
+        if not rate.strip() and not algorithm and in_flight is not None:
+            algorithm = "concurrency"
+        if algorithm == "concurrency" and rate.strip():
+            raise InvalidPolicy("rate", gettext_noop("A concurrency limit takes in_flight and no rate."))
+        if algorithm != "concurrency" and not rate.strip():
+            raise InvalidPolicy("rate", gettext_noop("Give a rate, such as 60/min, or unlimited."))
+        parsed = parse_rate(rate) if rate.strip() else None
+        return cls(rate=parsed, algorithm=algorithm, burst=burst, in_flight=in_flight, tier=tier.strip())
+
+    def __post_init__(self) -> None:
+        if self.algorithm:
+            require_choice("algorithm", self.algorithm, ALGORITHM_NAMES)
+        if self.algorithm == "concurrency":
+            require_number("in_flight", self.in_flight, 1, MAX_IN_FLIGHT)
+        elif self.in_flight is not None:
+            raise InvalidPolicy("in_flight", gettext_noop("Only a concurrency limit takes in_flight."))
+        elif self.algorithm and not self.rate:
+            raise InvalidPolicy("algorithm", gettext_noop("An unlimited rate takes no algorithm."))
+        if self.burst is not None:
+            require_number("burst", self.burst, 1, MAX_AMOUNT)
+            if self.algorithm not in BUCKETS:
+                raise InvalidPolicy("burst", gettext_noop("Only token_bucket and leaky_bucket take a burst."))
+        if self.rate:
+            self._check_size(self.rate)
+
+    def _check_size(self, rate: Rate) -> None:
+        if rate.amount == 0:
+            if self.burst:
+                raise InvalidPolicy(
+                    "burst", gettext_noop("A zero rate admits nothing, so it takes no burst.")
+                )
+        elif self.algorithm == "sliding_log" and rate.amount > MAX_LOG:
+            template = gettext_noop("A sliding log holds at most 10,000; use sliding_counter for more.")
+            raise InvalidPolicy("rate", template)
+        elif self.algorithm == "leaky_bucket":
+            if not self.burst:
+                template = gettext_noop("A leaky bucket needs a burst: how many it accepts at one instant.")
+                raise InvalidPolicy("burst", template)
+            if self.burst > longest_queue(rate):
+                template = gettext_noop(
+                    "A request would wait over 30 s; at this rate the burst is at most %(most)s."
+                )
+                raise InvalidPolicy("burst", template, most=longest_queue(rate))
+
+    @property
+    def unlimited(self) -> bool:
+        return not self.rate and not self.in_flight
+
+    @property
+    def period(self) -> Period | None:
+        return self.rate.period if self.rate else None
+
+    def fields(self) -> dict[str, str | int]:
+        """What `parse` takes to make this limit again."""
+        rate = self.rate.text if self.rate else "unlimited" if self.unlimited else ""
+        named = {
+            "tier": self.tier,
+            "rate": rate,
+            "algorithm": self.algorithm,
+            "burst": self.burst,
+            "in_flight": self.in_flight,
+        }
+        return {name: value for name, value in named.items() if value}
+
+
+def longest_queue(rate: Rate) -> int:
+    return MAX_WAIT_SECONDS * rate.amount // rate.period.seconds + 1

@@ -1,0 +1,158 @@
+"""A policy as a value. The admin, the policy file and the decorator are all validated here."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from .errors import InvalidPolicy, gettext_noop, require_choice, require_number, shown
+from .limits import Limit
+from .rates import MAX_AMOUNT, parse_period
+
+ANONYMOUS = "anonymous"
+MODES = ("enforce", "shadow", "off")
+FAILURE_MODES = ("local", "open", "closed")
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY")
+LOGIN_FAILED = "login_failed"
+MAX_NAME = 150
+MAX_ITEMS = 200
+MAX_ITEM_LENGTH = 500
+
+_KEY = re.compile(r"header:[\w-]+|(?:get|post):[^\s,|]+|[\w-]+", re.ASCII)
+_OUTCOME = re.compile(rf"[1-5](?:[0-9][0-9]|xx)|{LOGIN_FAILED}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    name: str
+    paths: tuple[str, ...] = ()
+    views: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+    key: tuple[str, ...] = ()  # Empty: the decorator's, else user_or_ip.
+    cost: int | None = None  # None: the decorator's, else 1.
+    mode: str = "enforce"
+    on_store_failure: str = "local"
+    count: tuple[str, ...] = ()
+    penalty: str = ""
+    limits: tuple[Limit, ...]
+
+    @classmethod
+    def parse(cls, name: str, limits: Iterable[Limit], **typed: Any) -> "Policy":
+        """Build one from values as they were typed, in any letter case and spacing."""
+        for field, value in typed.items():
+            if field in _TIDY_ITEM:
+                items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
+                typed[field] = tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
+            elif isinstance(value, str):
+                typed[field] = value.strip().lower()
+        return cls(name=name.strip(), limits=tuple(limits), **typed)
+
+    def __post_init__(self) -> None:
+        require_name(self.name, MAX_NAME)
+        require_choice("mode", self.mode, MODES)
+        require_choice("on_store_failure", self.on_store_failure, FAILURE_MODES)
+        for method in self.methods:
+            require_choice("methods", method, METHODS)
+        if self.cost is not None:
+            require_number("cost", self.cost, 0, MAX_AMOUNT)
+        if self.penalty:
+            parse_period(self.penalty, "penalty")
+        for field in _TIDY_ITEM:
+            _check_items(field, getattr(self, field))
+        _check_limits(self.limits)
+
+    def keeps_charge(self, status: int, login_failed: bool = False) -> bool:
+        outcomes = {str(status), f"{status // 100}xx", LOGIN_FAILED if login_failed else ""}
+        return not self.count or not outcomes.isdisjoint(self.count)
+
+    def settings(self) -> dict[str, Any]:
+        """Everything but the name and the limits, as models and files hold it."""
+        values = {name: getattr(self, name) for name in SETTINGS}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+SETTINGS = tuple(field.name for field in fields(Policy) if field.name not in ("name", "limits"))
+
+
+def require_name(name: str, longest: int) -> None:
+    # Braces would move a counter to another Redis Cluster slot.
+    if not 0 < len(name) <= longest or not name.isprintable() or "{" in name or "}" in name:
+        template = gettext_noop(
+            "A name is 1 to %(most)s printable characters, without braces; not %(value)s."
+        )
+        raise InvalidPolicy("name", template, most=longest, value=shown(name))
+
+
+def covers_method(methods: tuple[str, ...], method: str | None) -> bool:
+    return not methods or method in methods or (method == "HEAD" and "GET" in methods)
+
+
+def _tidy_key(key: str) -> str:
+    kind, colon, name = (part.strip() for part in key.partition(":"))
+    kind = kind.lower()
+    return kind + colon + (name.lower().replace("_", "-") if kind == "header" else name)
+
+
+_TIDY_ITEM: dict[str, Callable[[str], str]] = {
+    "paths": str,
+    "views": str,
+    "exclude": str,
+    "methods": str.upper,
+    "key": _tidy_key,
+    "count": str.lower,
+}
+_ITEM_FORMS = {
+    "paths": (
+        re.compile(r"[/*][^?]*"),
+        gettext_noop(
+            "%(value)s is not a path such as /api/*: start with / and leave out the host and query."
+        ),
+    ),
+    "views": (
+        re.compile(r"[^/].*"),
+        gettext_noop("%(value)s is a path, not a URL name such as shop:search."),
+    ),
+    "key": (
+        _KEY,
+        gettext_noop(
+            "%(value)s is not a key. Use ip, user, user_or_ip, global, header:NAME, get:NAME, post:NAME "
+            "or a name from the KEYS setting."
+        ),
+    ),
+    "count": (_OUTCOME, gettext_noop("%(value)s is not a status such as 401 or 2xx, nor login_failed.")),
+}
+_ITEM_FORMS["exclude"] = _ITEM_FORMS["paths"]
+
+
+def _check_items(field: str, items: tuple[str, ...]) -> None:
+    if len(items) > MAX_ITEMS or any(len(item) > MAX_ITEM_LENGTH for item in items):
+        raise InvalidPolicy(field, gettext_noop("At most 200 entries, of up to 500 characters each."))
+    if field in _ITEM_FORMS:
+        form, template = _ITEM_FORMS[field]
+        for item in items:
+            if not item.isprintable() or not form.fullmatch(item):
+                raise InvalidPolicy(field, template, value=shown(item))
+
+
+def _check_limits(limits: tuple[Limit, ...]) -> None:
+    if len(limits) > MAX_ITEMS:
+        raise InvalidPolicy("limits", gettext_noop("A policy holds at most 200 limits."))
+    if all(limit.tier for limit in limits):
+        template = gettext_noop(
+            "Add a limit with no tier, for everyone whose tier is not listed. Its rate may be unlimited."
+        )
+        raise InvalidPolicy("limits", template)
+    seen = Counter((limit.tier, limit.period, limit.algorithm) for limit in limits)
+    for limit in limits:
+        twins = seen[limit.tier, limit.period, limit.algorithm] > 1
+        if limit.rate and limit.algorithm:  # An unnamed algorithm could turn out to be this one.
+            twins |= (limit.tier, limit.period, "") in seen
+        if twins or (limit.rate and (limit.tier, None, "") in seen):
+            template = gettext_noop(
+                "Limits for %(tier)s contradict each other at %(limit)s: keep one limit for each period, "
+                "and no rate beside unlimited."
+            )
+            what = limit.fields().get("rate", limit.algorithm)
+            raise InvalidPolicy("limits", template, tier=limit.tier or "everyone", limit=what)

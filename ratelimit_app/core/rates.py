@@ -1,0 +1,111 @@
+"""Rates and periods as people write them."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, tzinfo
+
+from .clock import SECOND
+from .errors import InvalidPolicy, gettext_noop, shown
+
+DAY = 86_400
+MAX_AMOUNT = 10**12
+MAX_PERIOD = 366 * DAY
+UNITS = {"month": 30 * DAY, "week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+
+_SPELLINGS = {
+    spelling: unit
+    for unit, short in {
+        "month": "mo",
+        "week": "w wk wks",
+        "day": "d",
+        "hour": "h hr hrs",
+        "minute": "m min mins",
+        "second": "s sec secs",
+    }.items()
+    for spelling in (unit, f"{unit}s", *short.split())
+}
+_RATE = re.compile(r"([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+) ?(?:/|per) ?(.+)")
+_PERIOD = re.compile(r"([0-9]*) ?([a-z]*)")
+_MAX_TEXT = 50
+_BAD_RATE = gettext_noop(
+    "%(value)s is not a rate. Write it like 10/s, 100/5m, 100/300, 60/min, 1000/hour, 1,000 per day, "
+    "5000/week, 1000000/month, 0/s or unlimited: at most a trillion, over a second to a year."
+)
+_BAD_PERIOD = gettext_noop(
+    "%(value)s is not a period from a second to a year, such as 30s, 15m, 1h or 1 day."
+)
+
+
+@dataclass(frozen=True)
+class Period:
+    seconds: int
+    months: int = 0  # A fixed window follows the calendar; other algorithms take `seconds`, 30 days a month.
+
+    @property
+    def units(self) -> tuple[int, str]:
+        if self.months:
+            return self.months, "month"
+        unit = next(name for name, size in UNITS.items() if name != "month" and self.seconds % size == 0)
+        return self.seconds // UNITS[unit], unit
+
+    @property
+    def code(self) -> str:
+        count, unit = self.units
+        return f"{count}{'mo' if self.months else unit[0]}"
+
+    @property
+    def follows_calendar(self) -> bool:
+        return self.seconds % DAY == 0
+
+    def window(self, now: int, zone: tzinfo) -> tuple[int, int]:
+        """The start and end of the fixed window that holds `now`."""
+        if not self.follows_calendar:
+            span = self.seconds * SECOND
+            return now - now % span, now - now % span + span
+        today = datetime.fromtimestamp(now // SECOND, zone).date()
+        if self.months:
+            first = (today.year * 12 + today.month - 1) // self.months * self.months
+            edges = [date(month // 12, month % 12 + 1, 1) for month in (first, first + self.months)]
+        else:
+            days = self.seconds // DAY
+            first = (today.toordinal() - 1) // days * days + 1  # Ordinal 1 is a Monday.
+            edges = [date.fromordinal(day) for day in (first, first + days)]
+        start, end = (int(datetime.combine(edge, time(), zone).timestamp()) * SECOND for edge in edges)
+        return start, end
+
+
+@dataclass(frozen=True)
+class Rate:
+    amount: int
+    period: Period
+    text: str = field(compare=False)
+
+
+def parse_rate(text: str) -> Rate | None:
+    """The rate, or None for "unlimited"."""
+    text = " ".join(text.split())
+    if text.lower() == "unlimited":
+        return None
+    match = _RATE.fullmatch(text.lower()) if len(text) <= _MAX_TEXT else None
+    if (
+        match
+        and (period := _read_period(match[2]))
+        and (amount := int(match[1].replace(",", ""))) <= MAX_AMOUNT
+    ):
+        return Rate(amount, period, text)
+    raise InvalidPolicy("rate", _BAD_RATE, value=shown(text))
+
+
+def parse_period(text: str, field: str) -> Period:
+    if len(text) <= _MAX_TEXT and (period := _read_period(" ".join(text.lower().split()))):
+        return period
+    raise InvalidPolicy(field, _BAD_PERIOD, value=shown(text))
+
+
+def _read_period(text: str) -> Period | None:
+    match = _PERIOD.fullmatch(text)
+    if not text or not match or not (unit := _SPELLINGS.get(match[2] or "s")):
+        return None
+    count = int(match[1] or 1)
+    seconds = count * UNITS[unit]
+    return Period(seconds, count if unit == "month" else 0) if 0 < seconds <= MAX_PERIOD else None
