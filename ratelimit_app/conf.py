@@ -1,0 +1,103 @@
+"""The RATELIMIT setting, checked and with its defaults."""
+
+import difflib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from .core.addresses import parse_network
+
+BUILT_IN_KEYS = ("ip", "user", "user_or_ip", "global")
+HEADER_STYLES = ("x-ratelimit", "draft-10")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    ENABLED: bool = True
+    CACHE: str = "default"
+    STORE_URL: str | None = None
+    STORE_TIMEOUT: float = 0.25
+    TRUSTED_PROXIES: list[str] | int | None = None  # None, unlike [], means that nobody has thought about it.
+    TIER_RESOLVER: str | None = None
+    KEYS: dict[str, str] = field(default_factory=dict)
+    HEADERS: tuple[str, ...] = HEADER_STYLES
+    LOG: str = "all"
+    LOG_DATABASE: str | None = None
+    LOG_RETENTION_DAYS: int = 30
+    REPORT_RETENTION_DAYS: int = 730
+    MAX_WAITING: int = 4
+    METRICS_TOKEN: str | None = field(default=None, repr=False)
+
+
+NAMES = [entry.name for entry in fields(Config)]
+
+
+def _text_or_none(value: Any) -> bool:
+    return value is None or isinstance(value, str)
+
+
+def _count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _proxies(value: Any) -> bool:
+    try:
+        return _count(value) or (isinstance(value, list | tuple) and all(map(parse_network, value)))
+    except (ValueError, AttributeError):
+        return False
+
+
+def _keys(value: Any) -> bool:
+    reserved = (*BUILT_IN_KEYS, "header", "get", "post", "net")
+    return isinstance(value, dict) and all(
+        isinstance(path, str) and str(name).isidentifier() and name.islower() and name not in reserved
+        for name, path in value.items()
+    )
+
+
+_FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "ENABLED": (lambda value: isinstance(value, bool), "True or False"),
+    "CACHE": (lambda value: value in ["default", *settings.CACHES], "an alias in CACHES"),
+    "STORE_URL": (_text_or_none, "a URL"),
+    "STORE_TIMEOUT": (lambda value: type(value) in (int, float) and value > 0, "a number of seconds above 0"),
+    "TRUSTED_PROXIES": (_proxies, 'a list of networks, such as ["10.0.0.0/8"], or a number of hops'),
+    "TIER_RESOLVER": (_text_or_none, "a dotted path"),
+    "KEYS": (_keys, "a dict of lower-case names, other than the built-in keys, to dotted paths"),
+    "HEADERS": (
+        lambda value: isinstance(value, list | tuple) and all(style in HEADER_STYLES for style in value),
+        f"a list drawn from {list(HEADER_STYLES)}",
+    ),
+    "LOG": (lambda value: value in ("all", "refused", "off"), '"all", "refused" or "off"'),
+    "LOG_DATABASE": (lambda value: value in [None, *settings.DATABASES], "an alias in DATABASES"),
+    "LOG_RETENTION_DAYS": (_count, "a whole number of days"),
+    "REPORT_RETENTION_DAYS": (_count, "a whole number of days"),
+    "MAX_WAITING": (_count, "a whole number"),
+    "METRICS_TOKEN": (_text_or_none, "a string"),
+}
+
+
+def unknown_entries() -> Iterator[str]:
+    given = getattr(settings, "RATELIMIT", {})
+    for name in given if isinstance(given, dict) else ():
+        if name not in NAMES:
+            guesses = difflib.get_close_matches(str(name).upper(), NAMES, n=1)
+            yield f"RATELIMIT has no entry {name!r}." + "".join(
+                f" Did you mean {guess!r}?" for guess in guesses
+            )
+
+
+@cache
+def config() -> Config:
+    given = getattr(settings, "RATELIMIT", {})
+    if not isinstance(given, dict):
+        raise ImproperlyConfigured("RATELIMIT must be a dict.")
+    known = {name: value for name, value in given.items() if name in NAMES}
+    for name, value in known.items():
+        is_valid, form = _FORMS[name]
+        if not is_valid(value):
+            raise ImproperlyConfigured(f'RATELIMIT["{name}"] must be {form}.')
+    return Config(**known)

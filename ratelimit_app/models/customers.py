@@ -1,0 +1,78 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from .fields import MAX_SUBJECT, ExactCharField
+from .policies import LimitFields, Policy, Tier
+
+
+class Expiring(models.Model):
+    until = models.DateTimeField(_("until"), null=True, blank=True, help_text=_("Leave empty for no end."))
+
+    class Meta:
+        abstract = True
+
+
+class TierAssignment(Expiring):
+    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, null=True, blank=True, unique=True)
+    group = models.ForeignKey(
+        "auth.Group", models.CASCADE, null=True, blank=True, related_name="+", verbose_name=_("group")
+    )
+    tier = models.ForeignKey(Tier, models.PROTECT, related_name="assignments", verbose_name=_("tier"))
+
+    class Meta:
+        verbose_name = _("tier assignment")
+        verbose_name_plural = _("tier assignments")
+        constraints = [
+            models.CheckConstraint(
+                name="ratelimit_subject_or_group",
+                condition=models.Q(subject__isnull=True, group__isnull=False)
+                | models.Q(subject__isnull=False, group__isnull=True),
+                violation_error_message=_("Give either a subject or a group."),
+            ),
+            models.UniqueConstraint(name="ratelimit_group_once_a_tier", fields=["group", "tier"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject or self.group} → {self.tier}"
+
+
+class Override(LimitFields, Expiring):
+    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, db_index=True)
+    policy = models.ForeignKey(Policy, models.CASCADE, related_name="overrides", verbose_name=_("policy"))
+    note = models.CharField(_("note"), max_length=500, blank=True)
+
+    class Meta:
+        verbose_name = _("override")
+        verbose_name_plural = _("overrides")
+
+    def __str__(self) -> str:
+        return f"{self.subject} → {self.policy}: {self.rate or self.in_flight}"
+
+
+class AccessRule(Expiring):
+    subject = ExactCharField(_("subject or network"), max_length=MAX_SUBJECT, unique=True)
+    action = models.CharField(
+        _("action"),
+        max_length=5,
+        default="deny",
+        choices={"deny": _("Deny: answer 403"), "allow": _("Allow: exempt from limits")},
+    )
+    note = models.CharField(_("note"), max_length=500, blank=True)
+
+    class Meta:
+        verbose_name = _("allow or deny entry")
+        verbose_name_plural = _("allow and deny entries")
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.subject}"
+
+
+class Subject(TierAssignment):
+    """Gives the subject page its permissions and its place in the admin."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ("view",)
+        permissions = [("reset_subject", "Can reset a subject's counters")]
+        verbose_name = _("subject")
+        verbose_name_plural = _("subject look-up")

@@ -1,0 +1,140 @@
+"""Times here are Unix seconds, so that totals do not depend on USE_TZ or a database's time zone tables."""
+
+from typing import Any
+
+from django.db import models, router
+from django.utils.translation import gettext_lazy as _
+
+from ..conf import config
+from ..core.policy import MAX_NAME
+from .fields import MAX_ROUTE, MAX_SUBJECT, MAX_TIER, ExactCharField
+
+
+def usage_database() -> str:
+    return config().LOG_DATABASE or router.db_for_write(RequestLog)
+
+
+class UsageManager(models.Manager[Any]):
+    def get_queryset(self) -> models.QuerySet[Any]:
+        return super().get_queryset().using(self._db or usage_database())
+
+
+class Outcome(models.IntegerChoices):
+    """What one policy made of a request, the most telling first."""
+
+    REFUSED = 1, _("Refused")
+    DELAYED = 2, _("Delayed")
+    ALLOWED = 3, _("Allowed")
+    SHADOWED = 4, _("Would be refused")
+    STOPPED = 5, _("Refused by another policy")
+
+
+class Lead(models.IntegerChoices):
+    """A request has a row for each policy. One speaks for it, so that totals count it once."""
+
+    NONE = 0
+    SUBJECT = 1
+    REQUEST = 2
+
+
+class Usage(models.Model):
+    time = models.BigIntegerField(_("time"), db_index=True)
+    policy = ExactCharField(_("policy"), max_length=MAX_NAME)
+    tier = ExactCharField(_("tier"), max_length=MAX_TIER)
+    route = ExactCharField(_("route"), max_length=MAX_ROUTE)
+    outcome = models.SmallIntegerField(_("outcome"), choices=Outcome)
+    lead = models.SmallIntegerField(choices=Lead)
+    store_failed = models.BooleanField(_("store failed"))
+    requests = models.BigIntegerField(_("requests"))
+    cost = models.BigIntegerField(_("cost"))
+    wait_ms = models.BigIntegerField(_("wait (ms)"))
+
+    objects = UsageManager()
+
+    class Meta:
+        abstract = True
+
+
+class RequestLog(Usage):
+    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT)
+    view = ExactCharField(_("view"), max_length=MAX_ROUTE)
+    method = models.CharField(_("method"), max_length=10)
+    status = models.SmallIntegerField(_("status"))
+    asked = models.BigIntegerField(_("cost asked for"))  # Of one request, whether or not it was charged.
+    batch = models.BigIntegerField(db_index=True)
+
+    class Meta:
+        default_permissions = ("view",)
+        indexes = [models.Index(fields=["subject", "time"], name="ratelimit_log_subject")]
+        verbose_name = _("request log entry")
+        verbose_name_plural = _("request log")
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.route}"
+
+
+class HourlyUsage(Usage):
+    class Meta:
+        default_permissions = ()
+
+
+class DailyUsage(Usage):
+    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, db_index=True)
+
+    class Meta:
+        default_permissions = ("view",)
+        verbose_name = _("usage report")
+        verbose_name_plural = _("usage reports")
+
+
+class PendingBatch(models.Model):
+    """Log rows that no report holds yet. It commits with them, so none is missed however late it comes."""
+
+    id = models.BigIntegerField(primary_key=True)
+    first = models.BigIntegerField()
+    last = models.BigIntegerField()
+    size = models.IntegerField()
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()
+
+
+class ReportDay(models.Model):
+    """In how many pieces a day's reports are."""
+
+    start = models.BigIntegerField(primary_key=True)
+    end = models.BigIntegerField()
+    pieces = models.IntegerField(default=0)
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()
+
+
+class QuotaReset(models.Model):
+    """Usage from before this time is not restored to the subject's counters."""
+
+    policy = ExactCharField(max_length=MAX_NAME)
+    subject = ExactCharField(max_length=MAX_SUBJECT)
+    time = models.BigIntegerField(db_index=True)
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()
+
+
+class Notice(models.Model):
+    """Something that workers or tasks tell the admin: how often it happened, and when it last did."""
+
+    kind = models.CharField(primary_key=True, max_length=20)
+    time = models.BigIntegerField(default=0)
+    count = models.BigIntegerField(default=0)
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()

@@ -1,0 +1,58 @@
+"""The policies that decorators declare or name."""
+
+from dataclasses import dataclass, replace
+
+from ..core.digests import digest
+from ..core.policy import MAX_NAME, Policy
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One use of the decorator on one view."""
+
+    group: str
+    variant: str  # Its key and methods. Variants of one group count separately.
+    default: Policy | None  # None: the limits come from the admin, or from a function.
+    needs_saved_policy: bool
+
+    @property
+    def name(self) -> str:
+        """The policy's name: the group's, unless the group has several variants."""
+        variants = {other.variant for other in _by_group.get(self.group, ()) if not other.needs_saved_policy}
+        if len(variants) < 2 or self.needs_saved_policy:
+            return self.group
+        return fitted(f"{self.group}[{self.variant}]")
+
+
+_by_group: dict[str, list[Declaration]] = {}
+revision = 0
+
+
+def fitted(name: str) -> str:
+    name = name.replace("{", "(").replace("}", ")")
+    return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}#{digest(name)[:8]}"
+
+
+def declare(declaration: Declaration) -> None:
+    global revision
+    known = _by_group.setdefault(declaration.group, [])
+    if declaration not in known:
+        known.append(declaration)
+        revision += 1
+
+
+def declarations() -> list[Declaration]:
+    return [declaration for known in list(_by_group.values()) for declaration in known]
+
+
+def declared_policies() -> dict[str, Policy]:
+    """Each name's default, with the limits of all the decorators that share it."""
+    policies: dict[str, Policy] = {}
+    for declaration in declarations():
+        if default := declaration.default:
+            earlier = policies.get(declaration.name)
+            limits = earlier.limits if earlier else ()
+            limits += tuple(new for new in default.limits if all(new.period != old.period for old in limits))
+            rated = tuple(limit for limit in limits if not limit.unlimited) or limits
+            policies[declaration.name] = replace(earlier or default, name=declaration.name, limits=rated)
+    return policies

@@ -1,0 +1,191 @@
+"""The policy file: tiers and policies as TOML."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import tomli_w
+
+from ..conf import BUILT_IN_KEYS, config
+from ..core.errors import InvalidPolicy, gettext_noop, require_number, shown
+from ..core.limits import Limit
+from ..core.policy import ANONYMOUS, Policy, require_name
+from ..models.fields import MAX_TIER
+
+MAX_BYTES = 5_000_000
+# tomllib takes quadratic time over a key with thousands of parts.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]{0,200}+"|'[^'\n]{0,200}+')[ \t]*+){32}""")
+
+_KINDS = {
+    str: "text in quotes",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+_TIER = {"default": bool, "rank": int, "groups": list}
+_LIMIT = {"tier": str, "rate": str, "algorithm": str, "burst": int, "in_flight": int}
+_POLICY = dict.fromkeys(("paths", "views", "exclude", "methods", "key", "count", "limits"), list) | {
+    "cost": int,
+    "mode": str,
+    "on_store_failure": str,
+    "penalty": str,
+}
+
+
+class BadPolicyFile(ValueError):
+    """Names the place and the cause."""
+
+
+@dataclass(frozen=True)
+class TierEntry:
+    default: bool = False
+    rank: int = 0
+    groups: tuple[str, ...] = ()
+
+
+@dataclass
+class Document:
+    tiers: dict[str, TierEntry] = field(default_factory=dict)
+    policies: dict[str, Policy] = field(default_factory=dict)
+
+
+def read(file: BinaryIO) -> Document:
+    content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise BadPolicyFile("The file is over 5 MB.")
+    try:
+        return parse(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadPolicyFile(f"Line {line} is not UTF-8; save the file as UTF-8.") from None
+
+
+def parse(text: str) -> Document:
+    try:
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise BadPolicyFile("The file is nested too deeply.") from None
+    except ValueError as error:
+        raise BadPolicyFile(f"The file is not valid TOML: {error}") from None
+    data = _checked(data, {"tiers": dict, "policies": dict}, "")
+    document = Document()
+    for name, entry in data.get("tiers", {}).items():
+        _add(document.tiers, "tiers", name, _tier(name.strip(), entry))
+    for name, entry in data.get("policies", {}).items():
+        _add(document.policies, "policies", name, _policy(name, entry))
+    if len(defaults := [name for name, tier in document.tiers.items() if tier.default]) > 1:
+        raise BadPolicyFile(f"tiers: only one can be the default, not {' and '.join(defaults)}.")
+    return document
+
+
+def check_tiers(document: Document, others: Collection[str] = ()) -> None:
+    known = sorted({ANONYMOUS, *document.tiers, *others})
+    for policy in document.policies.values():
+        for number, limit in enumerate(policy.limits, 1):
+            if limit.tier and limit.tier not in known:
+                place = f"policies.{policy.name}.limits[{number}].tier"
+                raise BadPolicyFile(
+                    f"{place}: unknown tier {shown(limit.tier)}. Tiers: {', '.join(known[:50])}."
+                )
+
+
+def check_keys(policy: Policy) -> None:
+    for key in policy.key:
+        if ":" not in key and key not in BUILT_IN_KEYS and key not in config().KEYS:
+            template = gettext_noop(
+                "Unknown key %(value)s. Use one of: %(choices)s, header:NAME, get:NAME, post:NAME."
+            )
+            raise InvalidPolicy(
+                "key", template, value=shown(key), choices=", ".join([*BUILT_IN_KEYS, *config().KEYS])
+            )
+
+
+def write(document: Document) -> str:
+    tiers = {
+        name: {key: value for key, value in vars(tier).items() if value}
+        for name, tier in document.tiers.items()
+    }
+    policies = {
+        name: {key: value for key, value in policy.settings().items() if value or value == 0}
+        | ({"key": policy.key[0]} if len(policy.key) == 1 else {})
+        | {"limits": [limit.fields() for limit in policy.limits]}
+        for name, policy in document.policies.items()
+    }
+    return tomli_w.dumps({name: table for name, table in (("tiers", tiers), ("policies", policies)) if table})
+
+
+def _add(table: dict[str, Any], place: str, name: str, value: Any) -> None:
+    if name.strip() in table:
+        raise BadPolicyFile(f"{place}: {shown(name.strip())} appears twice.")
+    table[name.strip()] = value
+
+
+def _tier(name: str, entry: Any) -> TierEntry:
+    place = f"tiers.{name:.80}"
+    entry = _checked(entry, _TIER, place)
+    if name == ANONYMOUS and entry:
+        raise BadPolicyFile(f"{place}: this tier is built in and takes no settings.")
+    groups = sorted({group.strip() for group in _texts(entry.get("groups", []), f"{place}.groups")})
+    with _at(place):
+        require_name(name, MAX_TIER)
+        require_number("rank", entry.get("rank", 0), -(10**9), 10**9)
+        for group in groups:
+            require_name(group, 150)
+    return TierEntry(entry.get("default", False), entry.get("rank", 0), tuple(groups))
+
+
+def _policy(name: str, entry: Any) -> Policy:
+    place = f"policies.{name:.80}"
+    entry = _checked(entry, _POLICY, place)
+    limits = []
+    for number, limit in enumerate(entry.pop("limits", []), 1):
+        with _at(f"{place}.limits[{number}]"):
+            limits.append(Limit.parse(**_checked(limit, _LIMIT, f"{place}.limits[{number}]")))
+    for key, value in entry.items():
+        if isinstance(value, list):
+            _texts([item for item in value if key != "count" or type(item) is not int], f"{place}.{key}")
+            if key in ("paths", "views") and value and not "".join(value).strip():
+                raise BadPolicyFile(f"{place}.{key}: an entry is empty.")
+    with _at(place):
+        policy = Policy.parse(name, limits, **entry)
+        check_keys(policy)
+    return policy
+
+
+def _texts(items: list[Any], place: str) -> list[str]:
+    for item in items:
+        if not isinstance(item, str):
+            raise BadPolicyFile(f"{place}: {shown(item)} must be text in quotes.")
+    return items
+
+
+def _checked(entry: Any, kinds: dict[str, type], place: str) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise BadPolicyFile(f"{place}: must be a table with keys from: {', '.join(kinds)}.")
+    checked = {}
+    for key, value in entry.items():
+        here = f"{place}.{key:.80}".lstrip(".")
+        if key not in kinds:
+            guess = "".join(
+                f" Did you mean {near}?" for near in difflib.get_close_matches(key[:80].lower(), kinds, 1)
+            )
+            raise BadPolicyFile(f"{here}: unknown key.{guess} Keys here: {', '.join(kinds)}.")
+        checked[key] = [value] if kinds[key] is list and isinstance(value, str) else value
+        if type(checked[key]) is not kinds[key]:
+            raise BadPolicyFile(f"{here}: must be {_KINDS[kinds[key]]}, not {shown(value)}.")
+    return checked
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidPolicy as error:
+        raise BadPolicyFile(f"{place}.{error.field}: {error}") from None

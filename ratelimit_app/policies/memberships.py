@@ -1,0 +1,63 @@
+"""The groups of the users that this process has seen."""
+
+import time
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from django.contrib.auth import get_user_model
+from django.db import DatabaseError, InterfaceError
+
+from .people import user_keys
+from .storage import rows
+from .subjects import readable
+
+_MAX_USERS = 200_000
+_PAGE = 500
+
+
+class Memberships:
+    def __init__(self) -> None:
+        self._groups: dict[str, tuple[int, ...]] = {}
+        self._edits = 0
+        self._retry_at = 0.0
+
+    def of(self, subject: str) -> tuple[int, ...]:
+        groups = self._groups.get(subject)
+        if groups is not None:
+            return groups
+        if time.monotonic() < self._retry_at:
+            return ()
+        edits = self._edits
+        try:
+            groups = _query([subject])[subject]
+        except (DatabaseError, InterfaceError):
+            self._retry_at = time.monotonic() + 1
+            return ()
+        if len(self._groups) >= _MAX_USERS:
+            self._groups = dict(islice(self._groups.copy().items(), _MAX_USERS // 2, None))
+        if edits == self._edits:  # Otherwise the answer may be older than an edit.
+            self._groups[subject] = groups
+        return groups
+
+    def forget(self, subjects: Collection[str]) -> None:
+        self._edits += 1
+        for subject in subjects:
+            self._groups.pop(subject, None)
+
+    def read_all(self) -> Iterator[None]:
+        known = list(self._groups)
+        for start in range(0, len(known), _PAGE):
+            self._groups.update(_query(known[start : start + _PAGE]))
+            yield
+
+
+def _query(subjects: list[str]) -> dict[str, tuple[int, ...]]:
+    groups: dict[str, tuple[int, ...]] = dict.fromkeys(subjects, ())
+    model = get_user_model()
+    if hasattr(model, "groups"):
+        for key, group in (
+            rows(model).filter(pk__in=user_keys(subjects)).order_by().values_list("pk", "groups")
+        ):
+            if group is not None and (subject := readable("user", key)) in groups:
+                groups[subject] += (group,)
+    return groups
