@@ -1,0 +1,112 @@
+"""Questions about usage. Each is one statement over the reports and the log rows not yet in them."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import connections
+from django.db.models import F, Q, QuerySet
+
+from ..models import DailyUsage, HourlyUsage, PendingBatch, RequestLog
+from ..models.usage import Lead, Outcome, usage_database
+from .rollups import hour_of_row
+
+GROUPINGS = {"policy": "policy", "subject": "subject", "tier": "tier", "endpoint": "route"}
+COLUMNS = ("allowed", "delayed", "refused", "cost", "would_refuse", "store_failed", "wait_ms")
+_SERVED = f"{Outcome.DELAYED:d}, {Outcome.ALLOWED:d}, {Outcome.SHADOWED:d}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`since` and `until` are midnights in Unix seconds."""
+
+    since: int | None = None
+    until: int | None = None
+    policy: str = ""
+    subject: str = ""
+    tier: str = ""
+    endpoint: str = ""
+
+    def rows(self, by: str, order: str = "", top: int | None = None) -> Iterator[dict[str, Any]]:
+        """Totals by one of GROUPINGS, or by "hour", which for one subject can be a whole day."""
+        group = F(GROUPINGS[by]) if by in GROUPINGS else F("time")
+        recent = hour_of_row(self.since or 0) if by == "hour" else group
+        sides = [
+            self._side(DailyUsage if by == "subject" or self.subject else HourlyUsage, group),
+            self._side(RequestLog, recent).filter(batch__in=PendingBatch.objects.values("id")),
+        ]
+        if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
+            refusals = {"refused": (Outcome.REFUSED, Outcome.STOPPED), "would_refuse": (Outcome.SHADOWED,)}
+            sides = [side.filter(outcome__in=refusals[order]) for side in sides]
+        yield from self._run(by, sides, order, top)
+
+    def filters(self) -> Q:
+        wanted = {
+            "time__gte": self.since,
+            "time__lt": self.until,
+            "policy": self.policy,
+            "subject": self.subject,
+            "tier": self.tier,
+            "route": self.endpoint,
+        }
+        return Q(**{name: value for name, value in wanted.items() if value})
+
+    def _side(self, model: Any, group: Any) -> QuerySet[Any]:
+        columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
+        return model.objects.filter(self.filters()).values(
+            **columns, n=F("requests"), c=F("cost"), w=F("wait_ms")
+        )
+
+    def _sums(self, by: str) -> dict[str, str]:
+        if by == "policy" or self.policy:
+            counted, refused = "l >= 0", f"o = {Outcome.REFUSED:d}"
+        else:
+            counted = f"l >= {Lead.SUBJECT if by == 'subject' or self.subject else Lead.REQUEST:d}"
+            refused = f"o NOT IN ({_SERVED})"
+        parts = {
+            "allowed": (f"{counted} AND o IN ({_SERVED})", "n"),
+            "delayed": (f"{counted} AND o = {Outcome.DELAYED:d}", "n"),
+            "refused": (f"{counted} AND {refused}", "n"),
+            "cost": (counted, "c"),
+            "would_refuse": (f"o = {Outcome.SHADOWED:d}", "n"),
+            "store_failed": (f"{counted} AND f", "n"),
+            "wait_ms": (counted, "w"),
+        }
+        return {
+            name: f"SUM(CASE WHEN {when} THEN {column} ELSE 0 END)" for name, (when, column) in parts.items()
+        }
+
+    def _run(
+        self, by: str, sides: list[QuerySet[Any]], order: str, top: int | None
+    ) -> Iterator[dict[str, Any]]:
+        database = connections[usage_database()]
+        compiled = [side.order_by().query.get_compiler(database.alias).as_sql() for side in sides]
+        sums = self._sums(by)
+        wanted = [order] if order else COLUMNS  # A ranking needs one sum, and is several times faster for it.
+        sql = (
+            f"SELECT grp, {', '.join(sums[name] for name in wanted)} "
+            f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp "
+            + (f"HAVING {sums[order]} > 0 ORDER BY 2 DESC, 1 LIMIT {top:d}" if order else "ORDER BY 1")
+        )
+        with database.cursor() if top else database.chunked_cursor() as cursor:
+            cursor.execute(sql, [parameter for _, parameters in compiled for parameter in parameters])
+            while page := cursor.fetchmany(2000):
+                for group, *totals in page:
+                    yield {by: group, **dict(zip(wanted, map(int, totals), strict=True))}
+
+
+def as_csv(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    yield _csv_line(header)
+    for row in rows:
+        yield _csv_line(row.values())
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    line = io.StringIO()
+    # A spreadsheet would run text that starts like a formula.
+    csv.writer(line).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell for cell in cells
+    )
+    return line.getvalue()

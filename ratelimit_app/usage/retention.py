@@ -1,0 +1,38 @@
+"""Deletes old logs and reports, a batch at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import QuerySet
+
+from ..conf import config
+from ..core.rates import DAY, MAX_PERIOD
+from ..models import DailyUsage, HourlyUsage, PendingBatch, QuotaReset, ReportDay, RequestLog
+from . import calendar, notices
+
+_BATCH = 10_000
+
+
+def prune(progress: Callable[[int], object] = int) -> tuple[int, int]:
+    """Returns how many log rows and report rows it deleted."""
+    now = calendar.now()
+    logs = RequestLog.objects.filter(time__lt=now - config().LOG_RETENTION_DAYS * DAY)
+    pruned_logs = _delete(logs.exclude(batch__in=PendingBatch.objects.values("id")), progress)
+    oldest, _ = calendar.day_of(max(0, now - config().REPORT_RETENTION_DAYS * DAY))
+    reports = sum(
+        _delete(model.objects.filter(time__lt=oldest), progress) for model in (HourlyUsage, DailyUsage)
+    )
+    ReportDay.objects.filter(start__lt=oldest).delete()
+    QuotaReset.objects.filter(time__lt=now - MAX_PERIOD - DAY).delete()
+    notices.post(notices.PRUNED, 0)
+    return pruned_logs, reports
+
+
+def _delete(old: QuerySet[Any], progress: Callable[[int], object]) -> int:
+    deleted = last = 0
+    while ids := list(old.filter(id__gt=last).order_by("id").values_list("id", flat=True)[:_BATCH]):
+        last = ids[-1]
+        count, _ = old.filter(id__gte=ids[0], id__lte=last).delete()
+        deleted += count
+        progress(count)
+    return deleted

@@ -1,0 +1,70 @@
+"""From the recorder's buffer to rows of the request log."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from django.db import connections
+
+from ..models import PendingBatch, RequestLog
+from ..models.fields import MAX_ROUTE
+from ..models.usage import Lead, Outcome, usage_database
+from .transactions import log_transaction
+
+# For one policy: outcome, cost charged, cost asked for, policy, subject, tier, store failed.
+Verdict = tuple[int, int, int, str, str, str, bool]
+# Second, route, view, method, status, verdicts.
+Event = tuple[int, str, str, str, int, tuple[Verdict, ...]]
+# How often each event happened, and its summed wait in seconds.
+Tally = dict[Event, list[float]]
+
+_COLUMNS = (
+    "time", "route", "view", "method", "status", "outcome", "asked", "policy", "subject", "tier",
+    "store_failed", "lead", "requests", "cost", "wait_ms", "batch",
+)  # fmt: skip
+_ROWS_PER_INSERT = 60  # Under the 999 variables of older SQLite builds.
+
+
+def new_batch_id() -> int:
+    return secrets.randbits(63)
+
+
+def write_batch(batch: int, tally: Tally) -> None:
+    """Plain SQL, because bulk_create would cost more than deciding the requests did."""
+    rows = list(_rows(batch, tally))
+    database = connections[usage_database()]
+    quote = database.ops.quote_name
+    insert = f"INSERT INTO {quote(RequestLog._meta.db_table)} ({', '.join(map(quote, _COLUMNS))}) VALUES "
+    marks = f"({', '.join(['%s'] * len(_COLUMNS))})"
+    times = [event[0] for event in tally]
+    with log_transaction(database), database.cursor() as cursor:
+        PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            page = rows[start : start + _ROWS_PER_INSERT]
+            cursor.execute(insert + ", ".join([marks] * len(page)), list(chain.from_iterable(page)))
+
+
+def was_written(batch: int) -> bool:
+    """A commit can succeed and still report an error."""
+    return RequestLog.objects.filter(batch=batch).exists()
+
+
+def _rows(batch: int, tally: Tally) -> Iterator[Sequence[Any]]:
+    for (second, route, view, method, status, verdicts), (count, wait) in tally.items():
+        request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status)
+        subjects: set[str] = set()
+        for outcome, cost, asked, policy, subject, tier, failed in sorted(verdicts, key=_telling_first):
+            lead = Lead.NONE if subject in subjects else Lead.SUBJECT if subjects else Lead.REQUEST
+            subjects.add(subject)
+            totals = (int(count), cost * int(count), round(wait * 1000))
+            yield *request, int(outcome), asked, policy, subject, tier, failed, lead.value, *totals, batch
+
+
+def _telling_first(verdict: Verdict) -> tuple[int, int, bool]:
+    outcome, cost, _, _, _, tier, _ = verdict
+    return outcome, -cost, not tier
+
+
+def is_refusal(event: Event) -> bool:
+    return any(verdict[0] in (Outcome.REFUSED, Outcome.SHADOWED) for verdict in event[5])
