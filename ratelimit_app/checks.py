@@ -1,0 +1,146 @@
+"""System checks for set-ups that would not limit what the operator thinks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DatabaseError
+from django.utils.module_loading import import_string
+
+from . import models
+from .conf import config, unknown_entries
+from .http.decorated import missing_policies
+from .http.frameworks import Route, endpoints, routes
+from .http.headers import style
+from .policies.storage import policy_database, rows
+from .runtime.store import NO_STORE, NoSharedStore, configured_store
+
+MIDDLEWARE = "ratelimit_app.middleware.RateLimitMiddleware"
+_MUST_COME_FIRST = {
+    "AuthenticationMiddleware": "or every user is counted as an anonymous address",
+    "RemoteUserMiddleware": "or its users are counted as anonymous addresses",
+    "LocaleMiddleware": "or URL names do not match translated URLs",
+    "CorsMiddleware": "or browsers cannot read a 429, and preflights are charged",
+}
+
+
+def _check(*tags: str, deploy: bool = False) -> Any:
+    """Register a generator that needs valid settings and limiting switched on."""
+
+    def decorate(find: Any) -> Any:
+        def run(**kwargs: Any) -> list[CheckMessage]:
+            try:
+                return list(find(**kwargs)) if config().ENABLED else []
+            except ImproperlyConfigured:
+                return []  # check_settings reports it.
+
+        return register(run, "ratelimit", *tags, deploy=deploy)
+
+    return decorate
+
+
+@register("ratelimit")
+def check_settings(**kwargs: Any) -> list[CheckMessage]:
+    found: list[CheckMessage] = [Error(message, id="ratelimit_app.E001") for message in unknown_entries()]
+    try:
+        for path in filter(None, [config().TIER_RESOLVER, *config().KEYS.values()]):
+            import_string(path)
+        if config().ENABLED:
+            configured_store()
+    except NoSharedStore:
+        found.append(
+            Warning(NO_STORE, hint="The server will not start without one.", id="ratelimit_app.W003")
+        )
+    except (ImproperlyConfigured, ImportError) as error:
+        found.append(Error(str(error), id="ratelimit_app.E002"))
+    return found
+
+
+def middleware_names() -> list[set[str]]:
+    """For each middleware, the names of its class and of its bases."""
+    found = [import_string(path) for path in settings.MIDDLEWARE or ()]
+    return [{base.__name__ for base in getattr(one, "__mro__", ())} for one in found]
+
+
+def middleware_position() -> int | None:
+    return next(
+        (index for index, names in enumerate(middleware_names()) if "RateLimitMiddleware" in names), None
+    )
+
+
+@_check()
+def check_middleware(**kwargs: Any) -> Iterator[CheckMessage]:
+    position = middleware_position()
+    if position is None:
+        yield Warning(
+            "RateLimitMiddleware is missing, so policies apply only where a decorator names them.",
+            hint=f'Add "{MIDDLEWARE}" at the end of MIDDLEWARE.',
+            id="ratelimit_app.W004",
+        )
+        return
+    for name, reason in _MUST_COME_FIRST.items():
+        if any(name in names for names in middleware_names()[position + 1 :]):
+            yield Error(f"RateLimitMiddleware must come after {name}, {reason}.", id="ratelimit_app.E005")
+
+
+@_check()
+def check_cors(**kwargs: Any) -> Iterator[CheckMessage]:
+    exposed = {name.lower() for name in getattr(settings, "CORS_EXPOSE_HEADERS", ())}
+    if exposed and (hidden := [name for name in style().names if name.lower() not in exposed]):
+        message = f"CORS_EXPOSE_HEADERS replaces our list, so browsers cannot read: {', '.join(hidden)}."
+        yield Warning(message, id="ratelimit_app.W006")
+
+
+def _unseen_callers(route: Route) -> set[str]:
+    """The authenticators that run inside a view that has no throttle to see their result."""
+    return {
+        "basic" if "BasicAuthentication" in bases else "token"
+        for endpoint in endpoints(route.view)
+        if not endpoint.throttled
+        for bases in ({base.__name__ for base in one.__mro__} for one in endpoint.authenticators)
+        if not any(name.startswith("SessionAuth") for name in bases)
+    }
+
+
+@_check(Tags.urls)
+def check_throttles(**kwargs: Any) -> Iterator[CheckMessage]:
+    if middleware_position() is None:
+        return
+    hint = "Add PolicyThrottle, from ratelimit_app.contrib.drf or .ninja, to their throttles."
+    for kind, level, code in (("token", Error, "E007"), ("basic", Warning, "W007")):
+        if names := sorted({route.name for route in routes() if kind in _unseen_callers(route)}):
+            listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            message = (
+                f"Views with {kind} authentication would limit their users as anonymous addresses: {listed}."
+            )
+            yield level(message, hint=hint, id=f"ratelimit_app.{code}")
+
+
+def undefined_policies() -> list[str]:
+    saved = set(rows(models.Policy).values_list("name", flat=True))
+    scopes = {scope for route in routes() for endpoint in endpoints(route.view) for scope in endpoint.scopes}
+    return sorted({*missing_policies(saved), *(scopes - saved)})
+
+
+@_check(Tags.database)
+def check_named_policies(databases: Any = None, **kwargs: Any) -> Iterator[CheckMessage]:
+    try:
+        names = undefined_policies() if policy_database() in (databases or ()) else []
+    except DatabaseError:
+        return  # Not migrated yet.
+    for name in names:
+        yield Warning(f"Code names the policy {name!r}, which does not exist.", id="ratelimit_app.W008")
+
+
+@_check(deploy=True)
+def check_deployment(**kwargs: Any) -> Iterator[CheckMessage]:
+    if config().TRUSTED_PROXIES is None:
+        yield Error(
+            'RATELIMIT["TRUSTED_PROXIES"] is unset. Behind a proxy, all clients would share one address.',
+            hint="Set it to your proxies' networks, to their number, or to [] if there are none.",
+            id="ratelimit_app.E009",
+        )
+    if not configured_store().shared:
+        yield Warning("Counters are in memory, so each worker counts on its own.", id="ratelimit_app.W010")

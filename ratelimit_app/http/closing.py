@@ -1,0 +1,126 @@
+"""The end of a request: settle what it owes, return its slots, record it and send the signals."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+
+from .. import signals
+from ..core.clock import SECOND
+from ..core.policy import ANONYMOUS, METHODS
+from ..models.usage import Outcome
+from ..runtime.engine import engine
+from ..usage import alerts
+from ..usage.recorder import recorder
+from ..usage.restoring import restorer
+from .identity import looks_anonymous
+from .ledger import Ledger
+from .routing import router
+
+
+def close(ledger: Ledger, status: int) -> None:
+    if adjustments := ledger.settle(status):
+        engine().leases.drop(ledger.slots)
+        engine().settle(adjustments)
+    if _record(ledger, status):
+        _tell(ledger)
+
+
+async def aclose(ledger: Ledger, status: int) -> None:
+    adjustments = ledger.settle(status)
+    should_tell = _record(ledger, status)  # First: a disconnect can cancel anything after an await.
+    if adjustments:
+        engine().leases.drop(ledger.slots)
+        await engine().asettle(adjustments)
+    if should_tell:
+        await sync_to_async(_tell)(ledger)
+
+
+def outlives_view(ledger: Ledger, response: Any) -> bool:
+    """Whether work remains to be done for this response, which must keep its slots and may set its cost."""
+    return response.streaming or (bool(ledger.slots) and not getattr(response, "is_rendered", True))
+
+
+def close_after(ledger: Ledger, response: Any) -> None:
+    once, status = threading.Lock(), response.status_code
+
+    def finish(*args: object) -> None:
+        if once.acquire(blocking=False):
+            close(ledger, status)
+
+    response._resource_closers.append(finish)
+    if not response.streaming:
+        response.add_post_render_callback(finish)
+    elif isinstance(ledger.request, ASGIRequest):
+        # Django's ASGI handler runs no closers when the stream raises or the client leaves.
+        content = response.streaming_content
+        response.streaming_content = (
+            _then_async(content, finish) if response.is_async else _then(content, finish)
+        )
+        _finish_if_task_fails(finish)
+
+
+def _then(content: Iterator[bytes], finish: Callable[[], None]) -> Iterator[bytes]:
+    try:
+        yield from content
+    finally:
+        finish()
+
+
+async def _then_async(content: AsyncIterator[bytes], finish: Callable[[], None]) -> AsyncIterator[bytes]:
+    _finish_if_task_fails(finish)
+    try:
+        async for chunk in content:
+            yield chunk
+    finally:
+        await asyncio.to_thread(finish)
+
+
+def _finish_if_task_fails(finish: Callable[[], None]) -> None:
+    def when_done(task: asyncio.Task[Any]) -> None:
+        if task.cancelled() or task.exception():
+            task.get_loop().run_in_executor(None, finish)
+
+    with suppress(RuntimeError):  # There is no task in a sync view's thread.
+        if task := asyncio.current_task():
+            task.add_done_callback(when_done)
+
+
+def _record(ledger: Ledger, status: int) -> bool:
+    """Returns whether there is more to do that could block."""
+    log, request = recorder(), ledger.request
+    if log.wanted and ledger.entries:
+        restorer()
+        if request is None:
+            event = ("", "api.hit", "", status, ledger.verdicts(""))
+        else:
+            method = request.method if request.method in METHODS else "OTHER"
+            verdicts = ledger.verdicts(ANONYMOUS if looks_anonymous(request) else "")
+            event = (*router().label(request), method, status, verdicts)
+        if event[-1]:
+            log.record((ledger.started // SECOND, *event), ledger.wait)
+    if ledger.refusal:
+        return log.stopping or bool(signals.request_refused.receivers)
+    return log.stopping or bool(signals.quota_nearly_used.receivers and alerts.crossings(ledger.charges()))
+
+
+def _tell(ledger: Ledger) -> None:
+    if ledger.refusal:
+        for entry in ledger.entries:
+            if entry.outcome == Outcome.REFUSED:
+                signals.request_refused.send_robust(
+                    Ledger,
+                    request=ledger.request,
+                    policy=entry.rule.name,
+                    subject=entry.subject,
+                    retry_after=ledger.refusal.retry_after,
+                )
+    elif signals.quota_nearly_used.receivers:
+        for charge in alerts.crossings(ledger.charges()):
+            alerts.warn_once(charge)
+    if recorder().stopping:
+        recorder().drain()

@@ -1,0 +1,136 @@
+"""What ratelimit_app.urls serves: a caller's own usage, and Prometheus metrics."""
+
+import os
+from typing import Any
+
+from django.apps import apps
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from .api import set_cost
+from .conf import config
+from .core.rates import DAY
+from .http.admission import identify
+from .http.bindings import bind_saved
+from .http.decorated import all_rules
+from .http.guard import ledger_of
+from .http.identity import caller, tier_of
+from .http.keys import user_key
+from .http.standing import Standing, standings
+from .policies.source import catalog
+from .usage import calendar, metrics
+from .usage.reports import Report
+
+RECENT_DAYS = 30
+
+
+def usage_of(request: Any) -> dict[str, Any]:
+    """The caller's tier, limits and recent usage. The request itself becomes free."""
+    set_cost(request, 0)
+    if ledger := ledger_of(request):
+        ledger.later = ()
+    known = catalog()
+    rules = [rule for _, rule in sorted(all_rules(known.snapshot).items()) if _is_callers_own(rule.policy)]
+    claims = [
+        (binding.rule, subject, tier)
+        for binding, subject, tier, _, _ in identify(known, request, [bind_saved(rule) for rule in rules])
+        if not (
+            subject.startswith("ip:") and any(":" in key for key in binding.rule.policy.key)
+        )  # Header not sent.
+    ]
+    since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
+    # Not for header keys: a caller could send anybody's value.
+    own = {user_key(request)} | {
+        subject for _, subject, _ in claims if subject.partition(":")[0] in config().KEYS
+    }
+    recent = {
+        (subject, row["policy"]): row
+        for subject in own
+        for row in Report(since=since, subject=subject).rows("policy")
+    }
+    return {
+        "tier": tier_of(request, caller(request), known) or None,
+        "since": calendar.local(since).date().isoformat(),
+        "policies": [
+            _describe(
+                standing,
+                recent.get((standing.subject, standing.rule.name), {}) if standing.subject in own else None,
+            )
+            for standing in standings(known, claims)
+        ],
+    }
+
+
+def _is_callers_own(policy: Any) -> bool:
+    return policy.mode == "enforce" and not any(
+        key == "global" or key.startswith(("get:", "post:")) for key in policy.key
+    )
+
+
+def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, Any]:
+    limits = [
+        {
+            "rate": gauge.limit.rate.text if gauge.limit.rate else None,
+            "algorithm": gauge.limit.algorithm,
+            "limit": gauge.capacity,
+            "remaining": None if standing.store_failed else gauge.remaining,
+            "reset": gauge.reset,
+        }
+        for gauge in standing.gauges
+    ]
+    totals = (
+        None if recent is None else {name: recent.get(name, 0) for name in ("allowed", "refused", "cost")}
+    )
+    return {
+        "policy": standing.rule.name,
+        "limits": limits,
+        "penalty_until": standing.penalty_until,
+        "usage": totals,
+    }
+
+
+@never_cache
+@require_safe
+def usage(request: HttpRequest) -> HttpResponse:
+    if not apps.is_installed("rest_framework"):
+        return JsonResponse(usage_of(request))
+    from rest_framework.authentication import BasicAuthentication
+    from rest_framework.exceptions import APIException
+    from rest_framework.request import Request
+    from rest_framework.settings import api_settings
+
+    # Basic is left out, so that a URL that costs nothing is no place to guess passwords.
+    classes: Any = api_settings.DEFAULT_AUTHENTICATION_CLASSES
+    wrapped = Request(
+        request, authenticators=[one() for one in classes if not issubclass(one, BasicAuthentication)]
+    )
+    session_user = getattr(request, "user", None)
+    try:
+        if not wrapped.successful_authenticator and session_user is not None:
+            wrapped.user = session_user
+    except APIException as error:
+        return JsonResponse({"detail": error.detail}, status=401)
+    return JsonResponse(usage_of(wrapped))
+
+
+usage.applies_policies = True  # type: ignore[attr-defined]  # Like a throttled view, it authenticates first.
+
+
+@never_cache
+@require_safe
+def prometheus(request: Any) -> HttpResponse:
+    token = config().METRICS_TOKEN
+    has_token = token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")
+    if not has_token and not (
+        hasattr(request, "user") and request.user.has_perm("ratelimit_app.view_dailyusage")
+    ):
+        return HttpResponse('Send RATELIMIT["METRICS_TOKEN"] as a bearer token.', "text/plain", 403)
+    if not metrics.available or not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        # Without the directory, each scrape would show whichever worker happened to answer.
+        return HttpResponse("Install prometheus-client and set PROMETHEUS_MULTIPROC_DIR.", "text/plain", 501)
+    from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest, multiprocess
+
+    multiprocess.MultiProcessCollector(registry := CollectorRegistry())
+    return HttpResponse(generate_latest(registry), CONTENT_TYPE_LATEST)
