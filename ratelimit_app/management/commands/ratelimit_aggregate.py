@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from ...usage import rollups
+from ..output import progress_bar
+
+
+class Command(BaseCommand):
+    help = "Fold the request log into hourly and daily reports."
+
+    def handle(self, **options: Any) -> None:
+        with progress_bar("Aggregating", " rows", rollups.pending_rows()) as bar:
+            folded = rollups.aggregate(bar.update)
+        self.stdout.write(f"Aggregated {folded:,} log rows.")

@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from ...usage import retention
+from ..output import progress_bar
+
+
+class Command(BaseCommand):
+    help = "Delete aggregated log rows, and reports, that are past their retention."
+
+    def handle(self, **options: Any) -> None:
+        with progress_bar("Pruning", " rows") as bar:
+            logs, reports = retention.prune(bar.update)
+        self.stdout.write(f"Deleted {logs:,} log rows and {reports:,} report rows.")

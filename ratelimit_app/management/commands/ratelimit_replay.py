@@ -1,0 +1,76 @@
+import json
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from ...http.routing import path_spellings, resolved, route_of
+from ...policies import document, storage
+from ...policies.snapshot import Snapshot
+from ...simulation.access_log import BadLog, LogReader
+from ...simulation.replay import Replay, Site
+from ..output import progress_bar, table
+
+
+def view_name(path: str) -> str:
+    return match.view_name if (match := resolved(path)) else ""
+
+
+def endpoint(path: str) -> str:
+    """The route, or else only the first part of the path: the rest can hold secrets."""
+    if match := resolved(path):
+        return route_of(match)
+    first, slash, _ = path[1:].partition("/")
+    return f"/{first}/*" if slash else path
+
+
+class Command(BaseCommand):
+    help = "Show what policies would have done to the requests in access logs. No live counter is touched."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("logs", nargs="+", type=Path, help="Common or Combined format, plain or gzip.")
+        parser.add_argument("--policies", type=Path, help="A policy file; by default the saved policies.")
+        parser.add_argument("--format", choices=["table", "json"], default="table", type=str.lower)
+
+    def handle(self, *, logs: list[Path], policies: Path | None, format: str, **options: Any) -> None:
+        snapshot = Snapshot(self.read_policies(Path(policies)) if policies else storage.load()[0])
+        if not snapshot.rules:
+            raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
+        replay = Replay(
+            list(snapshot.rules.values()), Site(path_spellings, view_name, endpoint, snapshot.default_tier)
+        )
+        try:
+            with progress_bar("Reading", "B", sum(path.stat().st_size for path in logs)) as bar:
+                reader = LogReader(bar.update)
+                requests = replay.load(chain.from_iterable(map(reader.read, logs)))
+        except (BadLog, OSError) as error:
+            raise CommandError(error) from None
+        with progress_bar("Replaying", " requests", requests) as bar:
+            result = replay.run(bar.update) | {"skipped": reader.skipped, "skipped_examples": reader.examples}
+        self.stdout.write(json.dumps(result, indent=2) if format == "json" else self.as_text(result))
+
+    def read_policies(self, path: Path) -> document.Document:
+        try:
+            with path.open("rb") as stream:
+                wanted = document.read(stream)
+            document.check_tiers(wanted)
+        except (OSError, document.BadPolicyFile) as error:
+            raise CommandError(f"{path}: {getattr(error, 'strerror', error)}") from None
+        return wanted
+
+    def as_text(self, result: dict[str, Any]) -> str:
+        totals = ["requests", "allowed", "delayed", "refused", "uncovered", "skipped"]
+        parts = [table(totals, [[result[name] for name in totals]])]
+        for name in (
+            "refused_by_policy",
+            "refused_by_subject",
+            "refused_by_endpoint",
+            "would_refuse_by_policy",
+        ):
+            if result[name]:
+                what, _, by = name.partition("_by_")
+                parts.append(table([by, what.replace("_", " ")], result[name].items()))
+        if result["skipped"]:
+            parts.append("\n".join(["The first unreadable lines:", *result["skipped_examples"]]))
+        return "\n\n".join([*parts, "\n".join(result["notes"])])

@@ -1,0 +1,58 @@
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from ...http import lookup
+from ...policies.words import in_words
+from ...usage import calendar
+from ..output import table
+
+
+def when(moment: int | None) -> str:
+    return calendar.local(moment).strftime("%Y-%m-%d %H:%M:%S") if moment else ""
+
+
+class Command(BaseCommand):
+    help = "Show a subject's tier, live counters and recent refusals, or the policies that match a URL."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("who", nargs="?", help="A username, an address, an API key or a subject.")
+        parser.add_argument("--url", help="Show the policies that match this URL.")
+        parser.add_argument("--method", default="GET")
+
+    def handle(self, *, who: str | None, url: str | None, method: str, **options: Any) -> None:
+        if not who and not url:
+            raise CommandError("Give a username, an address, an API key or a subject, or --url.")
+        if url:
+            rules = lookup.matching_rules(method, url)
+            rows = [
+                (rule.name, rule.policy.mode, ", ".join(rule.policy.key) or "user_or_ip") for rule in rules
+            ]
+            self.stdout.write(table(["policy", "mode", "key"], rows) if rows else "No policy matches.")
+        if who:
+            subjects = lookup.subjects_for(who)
+            if not subjects:
+                raise CommandError("No user, address or key goes by that name.")
+            for subject in subjects:
+                self.show(lookup.profile(subject))
+
+    def show(self, profile: lookup.Profile) -> None:
+        write = self.stdout.write
+        write(profile.subject + (f" ({profile.name!r})" if profile.name != profile.subject else ""))
+        write(f"Tier: {profile.tier or 'none'} ({profile.tier_reason})")
+        if profile.access:
+            write("Blocked by a deny entry." if profile.access == "deny" else "Exempt by an allow entry.")
+        rows = [
+            (standing.rule.name, in_words(gauge.limit), gauge.used, gauge.remaining, when(gauge.reset))
+            for standing in profile.standings
+            for gauge in standing.gauges
+        ]
+        write("\n" + table(["policy", "limit", "used", "remaining", "resets"], rows))
+        for standing in profile.standings:
+            if standing.store_failed:
+                write(f"{standing.rule.name}: the store is down, so these numbers are not the workers'.")
+            if standing.penalty_until:
+                write(f"{standing.rule.name}: in penalty until {when(standing.penalty_until)}.")
+        if profile.refusals:
+            refusals = [(when(row.time), row.policy, str(row), row.requests) for row in profile.refusals]
+            write("\n" + table(["refused at", "policy", "request", "count"], refusals))

@@ -1,0 +1,99 @@
+"""Reading access logs in the Common and Combined formats."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache, partial
+from pathlib import Path
+
+from ..core.addresses import address_subject, parse_address
+
+EXAMPLE = '203.0.113.7 - - [17/May/2026:10:05:03 +0000] "GET /path HTTP/1.1" 200 512'
+MAX_LINE = 65_536
+# The first field is empty when gunicorn listens on a unix socket.
+_LINE = re.compile(
+    r"(?:(\S++)\s++)?-\s++([^\[]{1,200}?)\s\[([^\]]{26})\]\s++"
+    r'"([A-Za-z]++) ([^\s"]++)[^"]*+"\s++([1-5]\d\d)\b'
+)
+_MONTHS = {"janfebmaraprmayjunjulaugsepoctnovdec"[index * 3 :][:3]: index + 1 for index in range(12)}
+_HOST = re.compile(r"[A-Za-z][\w-]*(\.[\w-]+)*")
+_SECRETS = re.compile(r"\?\S*")
+
+# Unix seconds, address subject, the authenticated user or "", method, target, status.
+Entry = tuple[int, str, str, str, str, int]
+
+
+class BadLog(ValueError):
+    pass
+
+
+@dataclass
+class LogReader:
+    progress: Callable[[int], object] = int  # Told of bytes read.
+    skipped: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def read(self, path: Path) -> Iterator[Entry]:
+        readable = False
+        try:
+            for number, line in enumerate(self._lines(path), 1):
+                if entry := _parse(line):
+                    readable = True
+                    yield entry
+                elif line:
+                    self.skipped += 1
+                    if len(self.examples) < 5:
+                        self.examples.append(f"{path.name}:{number}: {_SECRETS.sub('?…', line[:200])!r}")
+        except (OSError, EOFError, zlib.error) as error:
+            raise BadLog(f"{path}: {error}") from None
+        if not readable:
+            raise BadLog(f"{path} has no line in the Common or Combined log format, such as: {EXAMPLE}")
+
+    def _lines(self, path: Path) -> Iterator[str]:
+        with path.open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+                reported = 0
+                for count, line in enumerate(iter(partial(text.readline, MAX_LINE), "")):
+                    rest = line
+                    while len(rest) == MAX_LINE and not rest.endswith("\n"):
+                        rest = text.readline(MAX_LINE)
+                    if count % 10_000 == 0 and raw.seekable():
+                        self.progress(raw.tell() - reported)
+                        reported = raw.tell()
+                    yield line.strip()
+
+
+def _parse(line: str) -> Entry | None:
+    match = _LINE.match(line)
+    if not match:
+        return None
+    host, user, stamp, method, target, status = match.groups()
+    subject, time = _subject(host), _seconds(stamp)
+    if subject is None or time is None:
+        return None
+    return time, subject, "" if user.strip() in ("-", '""') else user, method.upper(), target, int(status)
+
+
+@lru_cache(maxsize=65_536)
+def _subject(host: str | None) -> str | None:
+    if host in (None, "-", "unix:"):  # A unix socket.
+        return address_subject(None)
+    if host and (address := parse_address(host)):
+        return address_subject(address)
+    return f"ip:{host.lower()}" if host and _HOST.fullmatch(host) else None
+
+
+@lru_cache(maxsize=4096)
+def _seconds(stamp: str) -> int | None:
+    """strptime is slow, and would read month names in the machine's locale."""
+    try:
+        month = _MONTHS[stamp[3:6].lower()]
+        moment = datetime.fromisoformat(f"{stamp[7:11]}-{month:02}-{stamp[:2]}T{stamp[12:20]}{stamp[21:]}")
+    except (KeyError, ValueError):
+        return None
+    return int(moment.timestamp()) if moment.tzinfo and 1970 < moment.year < 9000 else None

@@ -1,0 +1,211 @@
+"""One stream of requests against each rate algorithm."""
+
+import heapq
+import math
+import random
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC
+from functools import cached_property
+
+from ..core.clock import SECOND
+from ..core.counters import Charge, Counter
+from ..core.errors import InvalidPolicy, gettext_noop, require_choice, require_number
+from ..core.limits import BUCKETS, RATE_ALGORITHMS, Limit, longest_queue
+from ..core.policy import Policy
+from ..core.rates import MAX_PERIOD, Period, Rate, parse_rate
+from ..core.rules import Rule, charges_for
+from .lab import Lab
+from .traffic import PATTERNS
+
+CLIENTS = {
+    "give_up": gettext_noop("Give up"),
+    "retry": gettext_noop("Retry at once"),
+    "backoff": gettext_noop("Honour Retry-After, with jittered backoff"),
+}
+MAX_REQUESTS = 10_000
+MAX_ATTEMPTS = 100_000
+MAX_CAP = 200
+COLUMNS = 100
+_TOO_LARGE = gettext_noop(
+    "That could take over %(most)s %(what)s. Use a lower rate or a shorter run: the shapes stay the same."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    rate: Rate
+    burst: int | None = None
+    traffic: str = "boundary"
+    seconds: int | None = None  # By default 20, or four periods if that is longer.
+    seed: int = 1
+    duration: float = 0  # How long a request takes.
+    in_flight: int | None = None
+    clients: str = "give_up"
+    deadline: float | None = None  # How long a client keeps trying; by default five periods.
+
+    def __post_init__(self) -> None:
+        require_choice("traffic", self.traffic, PATTERNS)
+        require_choice("clients", self.clients, CLIENTS)
+        for name, most in (("burst", MAX_REQUESTS), ("seconds", 5 * MAX_PERIOD), ("in_flight", MAX_CAP)):
+            if getattr(self, name) is not None:
+                require_number(name, getattr(self, name), 1, most)
+        for name in ("duration", "deadline"):
+            if not 0 <= (getattr(self, name) or 0) <= MAX_PERIOD:
+                raise InvalidPolicy(name, gettext_noop("Give a number of seconds, from 0 to a year."))
+        if self.rate.amount * max(1, self.length / self.period) > MAX_REQUESTS:
+            raise InvalidPolicy("rate", _TOO_LARGE, most=f"{MAX_REQUESTS:,}", what="requests")
+        if self.clients != "give_up" and len(self.arrivals) * self.patience / self.pause > MAX_ATTEMPTS:
+            raise InvalidPolicy("deadline", _TOO_LARGE, most=f"{MAX_ATTEMPTS:,}", what="attempts")
+
+    @property
+    def period(self) -> int:
+        return self.rate.period.seconds * SECOND
+
+    @property
+    def length(self) -> int:
+        return self.seconds * SECOND if self.seconds else max(20 * SECOND, 4 * self.period)
+
+    @property
+    def patience(self) -> int:
+        return 5 * self.period if self.deadline is None else round(self.deadline * SECOND)
+
+    @property
+    def pause(self) -> int:
+        """The shortest time between a client's attempts."""
+        return max(self.period // 20, SECOND if self.clients == "backoff" else 0)
+
+    @cached_property
+    def arrivals(self) -> list[int]:
+        pattern, _ = PATTERNS[self.traffic]
+        times = pattern(self.rate.amount, self.length / self.period, random.Random(self.seed))
+        return sorted(moment for time in times if (moment := round(time * self.period)) < self.length)
+
+
+def simulated_rate(text: str) -> Rate:
+    rate = parse_rate(text)
+    if rate is None or rate.amount == 0:
+        raise InvalidPolicy("rate", gettext_noop("Give a rate above zero, such as 10/s."))
+    return rate
+
+
+@dataclass
+class Run:
+    scenario: Scenario
+    algorithm: str
+    passed: list[int] = field(default_factory=list)  # When each started, if at once.
+    delayed: list[int] = field(default_factory=list)  # When each started, after a shaper's wait.
+    refused: list[int] = field(default_factory=list)  # Each refused attempt.
+    waited: int = 0  # From first attempt to start, summed.
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return sorted(self.passed + self.delayed)
+
+    def busiest(self, span: int) -> int:
+        return max(
+            (bisect_left(self.starts, start + span) - index for index, start in enumerate(self.starts)),
+            default=0,
+        )
+
+    def figures(self) -> dict[str, float]:
+        scenario, served = self.scenario, len(self.starts)
+        requests = len(scenario.arrivals)
+        return {
+            "requests": requests,
+            "passed": len(self.passed),
+            "delayed": len(self.delayed),
+            "refused": len(self.refused),
+            "share_through": round(served / (requests or 1), 4),
+            "busiest_second": self.busiest(SECOND),
+            "limit_per_second": round(scenario.rate.amount / scenario.rate.period.seconds, 4),
+            "busiest_period": self.busiest(scenario.period),
+            "average_wait": round(self.waited / (served or 1) / SECOND, 3),
+            "most_in_flight": self.busiest(round(scenario.duration * SECOND)) if scenario.duration else 0,
+            "load_multiplier": round((served + len(self.refused)) / (requests or 1), 2),
+        }
+
+    def timeline(self, length: int) -> list[dict[str, float]]:
+        width, duration = length / COLUMNS, round(self.scenario.duration * SECOND)
+        series = {name: sorted(getattr(self, name)) for name in ("passed", "delayed", "refused")}
+        columns = []
+        for index in range(COLUMNS):
+            start, end = round(index * width), round((index + 1) * width)
+            counts = {
+                name: bisect_left(times, end) - bisect_left(times, start) for name, times in series.items()
+            }
+            running = bisect_right(self.starts, end - 1) - bisect_right(self.starts, end - 1 - duration)
+            columns.append({"second": start / SECOND, **counts, "in_flight": running})
+        return columns
+
+    def sentence(self, translate: Callable[[str], str] = str) -> str:
+        figures = self.figures()
+        ratio = figures["busiest_period"] / self.scenario.rate.amount
+        parts = [
+            gettext_noop("Let every request through.")
+            if len(self.starts) == figures["requests"]
+            else gettext_noop("Let %(share)s%% through."),
+            gettext_noop("At its busiest it admitted %(ratio).1f times the limit.")
+            if ratio > 1
+            else gettext_noop("It never went over the limit."),
+        ]
+        if self.waited:
+            parts.append(gettext_noop("Requests waited %(average_wait).2f s on average."))
+        if figures["most_in_flight"]:
+            parts.append(gettext_noop("Up to %(most_in_flight)s ran at once."))
+        if figures["load_multiplier"] > 1:
+            parts.append(gettext_noop("Retries multiplied the load by %(load_multiplier).1f."))
+        values = {**figures, "ratio": ratio, "share": math.floor(round(figures["share_through"] * 100, 2))}
+        return " ".join(translate(part) % values for part in parts)
+
+
+def simulate(scenario: Scenario) -> list[Run]:
+    return [_run(scenario, algorithm) for algorithm in RATE_ALGORITHMS]
+
+
+def common_length(runs: list[Run]) -> int:
+    """Long enough for the last wait or retry of any run."""
+    latest = max(max((*run.starts[-1:], *run.refused[-1:], 0)) for run in runs)
+    return max(runs[0].scenario.length, (latest // SECOND + 1) * SECOND)
+
+
+def _counters(scenario: Scenario, algorithm: str) -> list[Counter]:
+    rate, burst = scenario.rate, scenario.burst or scenario.rate.amount
+    burst = min(burst, longest_queue(rate)) if algorithm == "leaky_bucket" else burst
+    limit = Limit(rate=rate, algorithm=algorithm, burst=burst if algorithm in BUCKETS else None)
+    rule = Rule(Policy(name="simulated", limits=(limit,)), UTC)
+    counters = list(rule.counters(""))
+    if cap := scenario.in_flight:
+        # Nothing renews leases here, so they are made to last.
+        counters.append(rule.counter("concurrency", Period(10 * MAX_PERIOD), cap, cap, ""))
+    return counters
+
+
+def _run(scenario: Scenario, algorithm: str) -> Run:
+    run, lab, dice = Run(scenario, algorithm), Lab(), random.Random(scenario.seed)
+    counters = _counters(scenario, algorithm)
+    origin = counters[0].window(10 * MAX_PERIOD * SECOND)[0]  # So that time 0 starts a window.
+    attempts = [(time, time, 0) for time in scenario.arrivals]
+    running: list[tuple[int, int, Charge]] = []
+    while attempts:
+        time, first, failures = heapq.heappop(attempts)
+        lab.now = origin + time
+        while running and running[0][0] <= time:
+            lab.give_back([heapq.heappop(running)[2]])
+        decision = lab.decide(charges_for(counters, "client", 1))
+        if decision.allowed:
+            start = time + round(decision.delay * SECOND)
+            (run.delayed if decision.delay else run.passed).append(start)
+            run.waited += start - first
+            for slot in decision.slots:
+                heapq.heappush(running, (start + round(scenario.duration * SECOND), slot.mark, slot))
+            continue
+        run.refused.append(time)
+        pause = scenario.pause
+        if scenario.clients == "backoff":
+            told = math.ceil(decision.retry_after or 1) * SECOND
+            pause = max(pause, told + round(dice.random() * SECOND * 2 ** min(failures, 5)))
+        if scenario.clients != "give_up" and time + pause <= first + scenario.patience:
+            heapq.heappush(attempts, (time + pause, first, failures + 1))
+    return run
