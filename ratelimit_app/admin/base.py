@@ -1,0 +1,90 @@
+"""What our admin classes share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.http import urlencode
+from django.utils.translation import gettext, gettext_lazy
+
+from ..core.errors import InvalidPolicy
+from ..policies.people import names_of
+
+
+class BaseAdmin(admin.ModelAdmin):
+    class Media:
+        css = {"all": ["ratelimit_app/admin.css"]}
+        js = ["ratelimit_app/admin.js"]
+
+    def route(
+        self, pattern: str, name: str, view: Callable[..., Any], may: Callable[[Any], bool] | None = None
+    ) -> URLPattern:
+        """A URL for staff who pass `may`, by default those with the view permission."""
+
+        def checked(request: Any, **kwargs: Any) -> Any:
+            if not (may or self.has_view_permission)(request):
+                raise PermissionDenied
+            return view(request, **kwargs)
+
+        return path(
+            pattern, self.admin_site.admin_view(checked), name=f"ratelimit_app_{self.opts.model_name}_{name}"
+        )
+
+    def page(self, request: Any, template: str, title: Any, **context: Any) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        shared = {"title": title, "opts": self.opts}
+        return TemplateResponse(
+            request,
+            f"admin/ratelimit_app/{template}",
+            self.admin_site.each_context(request) | shared | context,
+        )
+
+    def url(self, name: str, *args: Any, **query: Any) -> str:
+        address = reverse(f"admin:ratelimit_app_{name}", args=args, current_app=self.admin_site.name)
+        query = {key: value for key, value in query.items() if value not in (None, "")}
+        return f"{address}?{urlencode(query, doseq=True)}" if query else address
+
+    def may_edit(self, request: Any) -> bool:
+        return self.has_add_permission(request) or self.has_change_permission(request)
+
+
+class ReadOnlyAdmin(BaseAdmin):
+    def has_add_permission(self, request: Any) -> bool:
+        return False
+
+    def has_change_permission(self, request: Any, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: Any, obj: Any = None) -> bool:
+        return False
+
+
+class NamesSubjects(BaseAdmin):
+    """Lists users by name, with one query for the page."""
+
+    def get_changelist_instance(self, request: Any) -> Any:
+        changelist = super().get_changelist_instance(request)
+        names = names_of(row.subject for row in changelist.result_list if row.subject)
+        for row in changelist.result_list:
+            row.subject_name = names.get(row.subject)
+        return changelist
+
+    @admin.display(description=gettext_lazy("subject"))
+    def who(self, row: Any) -> str:
+        return getattr(row, "subject_name", None) or row.subject or self.get_empty_value_display()
+
+
+@contextmanager
+def shown_on(form: forms.BaseForm) -> Iterator[None]:
+    """Put the shared validation's error beside its field."""
+    try:
+        yield
+    except InvalidPolicy as fault:
+        form.add_error(
+            fault.field if fault.field in form.fields else None, ValidationError(fault.message(gettext))
+        )

@@ -1,0 +1,74 @@
+"""The request log, read-only and quick however long it is."""
+
+from functools import cached_property
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.utils.translation import gettext_lazy as _
+
+from .. import models
+from ..http.decorated import all_rules
+from ..policies.people import find_subject
+from ..policies.source import catalog
+from .base import NamesSubjects, ReadOnlyAdmin
+from .notices import when
+
+MOST_LISTED = 2000
+
+
+class CappedPaginator(Paginator):
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return rows.order_by().values("time")[:MOST_LISTED].count()
+
+
+class PolicyFilter(admin.SimpleListFilter):
+    """Django's own would scan the whole log for its choices."""
+
+    title = _("policy")
+    parameter_name = "policy"
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, name) for name in sorted(all_rules(catalog().snapshot))[:100]]
+
+    def has_output(self) -> bool:
+        return True  # Otherwise Django would not apply it to a policy that is gone.
+
+    def queryset(self, request: Any, queryset: Any) -> Any:
+        return queryset.filter(policy=self.value()) if self.value() else queryset
+
+
+@admin.register(models.RequestLog)
+class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
+    list_display: Any = [
+        "at",
+        "who",
+        "tier",
+        "policy",
+        "outcome",
+        "method",
+        "route",
+        "status",
+        "requests",
+        "cost",
+        "wait_ms",
+    ]
+    fields = [*list_display, "view", "store_failed"]
+    list_filter = ["outcome", PolicyFilter, "store_failed"]
+    search_fields = ["subject"]
+    search_help_text = _("A username, an address or a subject. The newest 2,000 matching rows are listed.")
+    ordering = ["-time"]
+    sortable_by = ()
+    paginator = CappedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    @admin.display(description=_("time"))
+    def at(self, row: models.RequestLog) -> str:
+        return when(row.time)
+
+    def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
+        text = search_term.strip()
+        return queryset.filter(subject=find_subject(text) or text) if text else queryset, False

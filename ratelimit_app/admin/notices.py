@@ -1,0 +1,102 @@
+"""What an operator should know before trusting the policies or the numbers."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.utils.formats import date_format
+from django.utils.translation import gettext as _
+
+from ..checks import middleware_position
+from ..conf import config
+from ..core.matching import glob
+from ..core.policy import Policy
+from ..core.rates import DAY
+from ..http.frameworks import routes
+from ..http.routing import path_spellings, resolved
+from ..models import Notice, PendingBatch, RequestLog
+from ..runtime.engine import store
+from ..runtime.store import NoSharedStore
+from ..stores.base import StoreError
+from ..usage import calendar, notices
+
+_LATE_SECONDS = 15 * 60
+
+
+def when(moment: int) -> str:
+    local: datetime = calendar.local(moment)
+    return f"{date_format(local, 'SHORT_DATE_FORMAT')} {local:%H:%M:%S}"
+
+
+def set_up_notices() -> Iterator[str]:
+    if not config().ENABLED:
+        yield _('RATELIMIT["ENABLED"] is False, so nothing is limited.')
+        return
+    if middleware_position() is None:
+        yield _("RateLimitMiddleware is not in MIDDLEWARE, so paths and URL names match nothing.")
+    posted = Notice.objects.in_bulk()
+    if not _store_is_up():
+        yield _("The counter store is down. Each policy is following its rule for that.")
+    elif (outage := posted.get(notices.STORE_FAILED)) and outage.time > calendar.now() - DAY:
+        yield _("The counter store failed at %s, and is up now.") % when(outage.time)
+    if notices.UNTRUSTED_PROXY in posted and config().TRUSTED_PROXIES is None:
+        yield _(
+            'Requests arrive through a proxy, but RATELIMIT["TRUSTED_PROXIES"] is unset, '
+            "so all its clients share one address and one limit."
+        )
+
+
+def usage_notices() -> Iterator[str]:
+    posted, now = Notice.objects.in_bulk(), calendar.now()
+    if config().LOG != "all":
+        yield _('RATELIMIT["LOG"] is "%s", so these numbers are not complete.') % config().LOG
+    if dropped := posted.get(notices.DROPPED):
+        template = _(
+            "%(count)s requests were left out of the log because its buffer was full, last at %(time)s."
+        )
+        yield template % {"count": f"{dropped.count:,}", "time": when(dropped.time)}
+
+    def has_stopped(kind: str, seconds: int) -> bool:
+        return kind not in posted or posted[kind].time < now - seconds
+
+    if (
+        has_stopped(notices.AGGREGATED, _LATE_SECONDS)
+        and PendingBatch.objects.filter(last__lt=now - _LATE_SECONDS).exists()
+    ):
+        yield _(
+            "Aggregation has stopped running. The numbers are right, but this page will get slower and the "
+            "log cannot be pruned. Start Celery beat and a worker, or schedule ratelimit_aggregate."
+        )
+    overdue = RequestLog.objects.filter(time__lt=now - (config().LOG_RETENTION_DAYS + 2) * DAY)
+    if has_stopped(notices.PRUNED, 2 * DAY) and overdue.exists():
+        yield _("Pruning has stopped running. Start Celery beat and a worker, or schedule ratelimit_prune.")
+
+
+def unmatched_patterns(policy: Policy) -> list[str]:
+    known = routes()
+    names = [pattern for pattern in policy.views if not any(glob(pattern)(route.name) for route in known)]
+    starts: set[tuple[str, bool]] = set()  # Each route's literal start, and whether more can follow.
+    for route in known if policy.paths else ():
+        literal, *rest = re.split(r"[<(\[\\.?*+]", route.pattern.removesuffix("$"), maxsplit=1)
+        starts.update((spelling, bool(rest)) for spelling in path_spellings(literal))
+    return names + [pattern for pattern in policy.paths if not _may_match(pattern, starts)]
+
+
+def _may_match(pattern: str, starts: set[tuple[str, bool]]) -> bool:
+    prefix, star, _rest = pattern.partition("*")
+    if not star and any(resolved(path) for path in path_spellings(pattern)):
+        return True
+    return any(
+        glob(pattern)(start)
+        or (star and open_ended and (prefix.startswith(start) or start.startswith(prefix)))
+        for start, open_ended in starts
+    )
+
+
+def _store_is_up() -> bool:
+    try:
+        for name in store().shared.note_on_each_shard("ping"):
+            store().attempt(name, lambda notes, name=name: notes.set_note(name, b"", 1))  # type: ignore[misc]
+    except (StoreError, NoSharedStore):
+        return False
+    return True

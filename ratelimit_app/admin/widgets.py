@@ -1,0 +1,96 @@
+"""Form fields for lists and subjects."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.urls import reverse_lazy
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext_lazy as _
+
+from ..http.lookup import known_subjects
+from ..policies.people import find_subject, names_of
+
+
+class ListField(forms.CharField):
+    """A list, typed one item a line or with commas."""
+
+    def __init__(self, *, lines: bool = False, **kwargs: Any) -> None:
+        self._joiner = "\n" if lines else ", "
+        widget = (
+            forms.Textarea({"rows": 2, "class": "vLargeTextField"})
+            if lines
+            else forms.TextInput({"class": "vTextField"})
+        )
+        super().__init__(required=False, widget=widget, **kwargs)
+
+    def prepare_value(self, value: Any) -> Any:
+        return self._joiner.join(map(str, value)) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        # A path may hold a comma, but hardly one that a space or a slash follows.
+        separators = r"[\r\n]|,(?=[\s/*])" if self._joiner == "\n" and "/" in (value or "") else r"[\r\n,]"
+        return [item.strip() for item in re.split(separators, super().clean(value)) if item.strip()]
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return str(self.prepare_value(initial) or "").split() != str(data or "").split()
+
+
+class WithChoices(forms.Widget):
+    """A text box, and a menu whose choice admin.js adds to it."""
+
+    def __init__(self, inner: forms.Widget, prompt: Any, options: list[tuple[str, str]]) -> None:
+        super().__init__()
+        self.inner, self.prompt, self.options = inner, prompt, options
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        return format_html(
+            '<div class="rl-with-choices">{}<select data-adds-to="{}" aria-label="{}">'
+            '<option value="">{}</option>{}</select></div>',
+            self.inner.render(name, value, attrs, renderer),
+            (attrs or {}).get("id"),
+            self.prompt,
+            self.prompt,
+            format_html_join("", '<option value="{}">{}</option>', self.options),
+        )
+
+
+def subject_input() -> forms.TextInput:
+    suggestions = reverse_lazy("admin:ratelimit_app_subject_suggest")
+    return forms.TextInput({"class": "vTextField", "autocomplete": "off", "data-suggest": suggestions})
+
+
+class SubjectField(forms.CharField):
+    """Takes a name rather than offering a list, so it works for any number of users."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        kwargs.setdefault("label", _("Subject"))
+        kwargs.setdefault(
+            "help_text",
+            _("A username, an address, an API key that has been used, or a subject such as tenant:acme."),
+        )
+        super().__init__(widget=subject_input(), max_length=2000, **kwargs)
+
+    def prepare_value(self, value: Any) -> Any:
+        name = names_of([value]).get(value) if isinstance(value, str) and value.isprintable() else None
+        return name if name and find_subject(name) == value else value
+
+    def clean(self, value: Any) -> str | None:
+        if not (text := super().clean(value)):
+            return None
+        subjects = [named] if (named := find_subject(text)) else known_subjects(text)
+        if len(subjects) > 1:
+            raise ValidationError(_("That could be any of these; type one: %s.") % ", ".join(subjects))
+        if not subjects:
+            raise ValidationError(
+                _(
+                    "No user, address or used key goes by that name. "
+                    "For a new API key, start from the subject look-up."
+                )
+            )
+        return subjects[0]
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.prepare_value(initial), data)
