@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint chaos bench bench-usage stacks
+
+demo: $(VENV)/.demo
+	@exec $(BIN)/python manage.py demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+chaos: $(VENV)/.dev
+	$(BIN)/pytest -m chaos -s $(ARGS)
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m benchmarks.compare $(ARGS)
+
+bench-usage: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.usage $(ARGS)
+
+# The oldest and the newest supported versions, with deprecation warnings as errors.
+stacks:
+	$(MAKE) test VENV=.venv-oldest PYTHON=$(or $(OLDEST),python3.11) PINS="'django==5.2.*' 'redis==6.0.*'"
+	$(MAKE) test VENV=.venv-newest PYTHON=$(or $(NEWEST),python3.13)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: requirements.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements.txt
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt requirements.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt $(PINS)
+	@touch $@ $(VENV)/.demo
+
+.venv-bench/.peers: benchmarks/requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet -r benchmarks/requirements.txt
+	@touch $@

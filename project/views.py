@@ -1,0 +1,43 @@
+import asyncio
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from ratelimit_app.decorators import ratelimit
+
+ALGORITHMS = {
+    "fixed_window": "Counts by the clock, and starts afresh every ten seconds.",
+    "sliding_log": "Never admits more than the amount in any ten seconds.",
+    "sliding_counter": "Estimates the last ten seconds from two counts.",
+    "token_bucket": "Admits a burst, then one request a second.",
+    "leaky_bucket": "Makes requests wait, and lets them out evenly.",
+    "concurrency": "Caps how many run at once. Each takes a second here.",
+}
+
+
+def home(request: HttpRequest) -> HttpResponse:
+    cards = [(name, name.replace("_", " ").capitalize(), words) for name, words in ALGORITHMS.items()]
+    return render(request, "home.html", {"cards": cards})
+
+
+async def try_algorithm(request: HttpRequest, algorithm: str) -> HttpResponse:
+    if algorithm == "concurrency":
+        await asyncio.sleep(1)
+    return JsonResponse({"algorithm": algorithm})
+
+
+def ping(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"pong": True})
+
+
+@ratelimit("search", rate="5/m")
+def search(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"results": []})
+
+
+class Orders(APIView):
+    def get(self, request: Request) -> Response:
+        return Response({"customer": request.user.get_username(), "orders": []})
