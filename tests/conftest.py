@@ -59,6 +59,14 @@ def redis_cache(url, **options):
     return {"default": cache | {"OPTIONS": options}}
 
 
+def sentinel_cache(sentinel):
+    return redis_cache(
+        "redis://Main/0",
+        CLIENT_CLASS="django_redis.client.SentinelClient",
+        SENTINELS=[["127.0.0.1", sentinel.port]],
+    )
+
+
 @pytest.fixture
 def limits(db, ratelimits):
     """ratelimit_app.testing, with the clock stopped."""

@@ -74,7 +74,11 @@ class Server:
         self.process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *error):
         self.kill()
@@ -136,8 +140,10 @@ class PostgreSQL(Server):
             "PORT": self.port,
         }
 
-    def connect(self):
-        return psycopg.connect(host="127.0.0.1", port=self.port, user="postgres", autocommit=True)
+    def connect(self, name="postgres"):
+        return psycopg.connect(
+            host="127.0.0.1", port=self.port, user="postgres", dbname=name, autocommit=True
+        )
 
     def is_ready(self):
         with suppress(psycopg.OperationalError), self.connect():
@@ -178,3 +184,14 @@ class MariaDB(Server):
             "HOST": "127.0.0.1",
             "PORT": self.port,
         }
+
+
+def start_replicated(stack):
+    primary = stack.enter_context(Redis("--repl-diskless-sync-delay", 0))
+    replica = stack.enter_context(Redis("--replicaof", "127.0.0.1", primary.port))
+    eventually(lambda: replica.client.info()["master_link_status"] == "up")
+    sentinel = stack.enter_context(Sentinel(primary))
+    eventually(
+        lambda: any(one["master-link-status"] == "ok" for one in sentinel.client.sentinel_slaves("Main"))
+    )
+    return primary, replica, sentinel

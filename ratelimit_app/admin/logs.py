@@ -42,20 +42,8 @@ class PolicyFilter(admin.SimpleListFilter):
 
 @admin.register(models.RequestLog)
 class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
-    list_display: Any = [
-        "at",
-        "who",
-        "tier",
-        "policy",
-        "outcome",
-        "method",
-        "route",
-        "status",
-        "requests",
-        "cost",
-        "wait_ms",
-    ]
-    fields = [*list_display, "view", "store_failed"]
+    list_display: Any = ["at", "who", "requests", "outcome", "policy", "endpoint", "status", "tier"]
+    fields = [*list_display, "view", "cost", "wait_ms", "store_failed"]
     list_filter = ["outcome", PolicyFilter, "store_failed"]
     search_fields = ["subject"]
     search_help_text = _("A username, an address or a subject. The newest 2,000 matching rows are listed.")
@@ -68,6 +56,10 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     @admin.display(description=_("time"))
     def at(self, row: models.RequestLog) -> str:
         return when(row.time)
+
+    @admin.display(description=_("endpoint"))
+    def endpoint(self, row: models.RequestLog) -> str:
+        return str(row) if row.method else row.view
 
     def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
         text = search_term.strip()

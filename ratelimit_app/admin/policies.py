@@ -205,7 +205,7 @@ class PolicyAdmin(BaseAdmin):
 
     def _warnings(self, policy: Policy) -> list[str]:
         return [
-            gettext("%s matches no route of this project.") % pattern
+            gettext("“%s” matches no route of this project.") % pattern
             for pattern in unmatched_patterns(policy)
         ]
 

@@ -45,7 +45,9 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
             for second, subject, tier, _, count, status in traffic
         ]
     after = refusals(proposed, traffic, overrides)
-    worst = sorted(before | after, key=lambda subject: (-after[subject], -before[subject], subject))[:_LISTED]
+    worst = sorted(
+        before | after, key=lambda subject: (-abs(after[subject] - before[subject]), -after[subject], subject)
+    )[:_LISTED]
     names = names_of(worst)
     return {
         "since": when(traffic[0][0]),

@@ -207,9 +207,12 @@ def all_declarations() -> list[declared.Declaration]:
 
 def specs_of_view(view: Any, method: str) -> Iterator[tuple[declared.Declaration, tuple[str, ...]]]:
     """The decorators that a request would meet, with their methods."""
-    found = [
-        (spec, view._ratelimit_stack.group) for spec in _specs_on(view) if hasattr(view, "_ratelimit_stack")
-    ]
+    found, inner = [], view
+    while inner is not None:
+        stack = getattr(inner, "_ratelimit_stack", None)
+        if stack and stack.wrapper is inner:  # Wrapping copies the attribute to other functions.
+            found += [(spec, stack.group) for spec in stack.specs]
+        inner = getattr(inner, "__wrapped__", None)
     if view_class := getattr(view, "view_class", getattr(view, "cls", None)):
         handler = "get" if method == "HEAD" else method.lower()
         for name in ("dispatch", getattr(view, "actions", {}).get(handler, handler)):

@@ -33,7 +33,7 @@ class Failover:
                 self._local.run(SETTLE, [charge for charge in charges if charge.store_failed])
                 charges = [charge for charge in charges if not charge.store_failed]
             elif operation == RESET:
-                self._local.run(RESET, charges)
+                self._local.run(RESET, [charge.adjustment(0) for charge in charges])
             parts = self._by_subject(charges)
             if operation == DECIDE and len(parts) > 1:
                 self._decide_in_turn(parts)
