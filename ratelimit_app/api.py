@@ -15,7 +15,7 @@ from .http.bindings import checked_cost
 from .http.closing import aclose, close
 from .http.decorated import all_rules
 from .http.guard import ledger_of
-from .http.ledger import Ledger
+from .http.ledger import Entry, Ledger
 from .http.refusals import refusal_status
 from .policies.catalog import Catalog
 from .policies.source import acatalog, announce, catalog
@@ -126,9 +126,6 @@ def _open(
     ledger = Ledger(None, known)
     if rule.policy.mode == "off":
         return ledger, []
-    access = known.access_of(subject)
-    ledger.denied = access == "deny"
-    charges = ledger.add(
-        rule, subject, tier or known.tier_outside_request(subject)[0], cost, exempt=bool(access)
-    )
+    tier = tier or known.tier_outside_request(subject)[0]
+    charges = ledger.add([Entry(rule, subject, tier, cost, known.access_of(subject))])
     return ledger, [charge for charge in charges if charge.counter.kind != "concurrency"]

@@ -34,11 +34,10 @@ def usage_of(request: Any) -> dict[str, Any]:
     known = catalog()
     rules = [rule for _, rule in sorted(all_rules(known.snapshot).items()) if _is_callers_own(rule.policy)]
     claims = [
-        (binding.rule, subject, tier)
-        for binding, subject, tier, _, _ in identify(known, request, [bind_saved(rule) for rule in rules])
-        if not (
-            subject.startswith("ip:") and any(":" in key for key in binding.rule.policy.key)
-        )  # Header not sent.
+        (entry.rule, entry.subject, entry.tier)
+        for entry in identify(known, request, [bind_saved(rule) for rule in rules])
+        # Leave out a policy whose header was not sent.
+        if not (entry.subject.startswith("ip:") and any(":" in key for key in entry.rule.policy.key))
     ]
     since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
     # Not for header keys: a caller could send anybody's value.

@@ -58,6 +58,8 @@ class Counter:
     group: int  # Shared by the counters of one policy.
     shadow: bool
     steady: bool  # Quota comes back only with time, so a refusal may be remembered.
+    visible: bool  # To the caller, as a limit with something remaining.
+    on_calendar: bool
     last_window: tuple[int, int] = (0, 0)
 
     def window(self, now: int) -> tuple[int, int]:

@@ -17,26 +17,31 @@ class Decision:
     violated: tuple[str, ...] = ()  # The policies that refused.
     shadowed: tuple[str, ...] = ()  # The shadow policies that would have.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
-    tightest: Charge | None = field(default=None, repr=False)
+    tightest: Charge | None = field(default=None, repr=False)  # The refusal with the longest wait.
     charges: Sequence[Charge] = field(default=(), repr=False)
     slots: tuple[Charge, ...] = field(default=(), repr=False)  # The concurrency slots that were taken.
 
 
+NOTHING_TO_DECIDE = Decision()
+
+
 def judge(charges: Sequence[Charge]) -> Decision:
-    decision = Decision(charges=charges)
+    decision = Decision()
+    decision.charges = charges
     for charge in charges:
         counter = charge.counter
+        left = charge.room - charge.reading[1] - charge.cost
         if charge.mark and charge.taken:
             decision.slots += (charge,)
         if charge.store_failed and counter.policy.on_store_failure != "local":
             if counter.policy.on_store_failure == "closed" and not counter.shadow:
                 return Decision(False, None, 1, 0, (counter.policy.name,), unavailable=True, charges=charges)
-        elif not charge.fits or (charge.taken and counter.kind == "penalty"):
+        elif left < 0 or (counter.kind == "penalty" and charge.taken):
             _refuse(decision, charge)
-        elif decision.allowed and not counter.shadow and counter.kind != "penalty":
-            left = remaining(charge)
+        elif counter.visible and decision.allowed:
+            left += 0 if charge.taken else charge.cost
             if decision.remaining is None or left < decision.remaining:
-                decision.remaining, decision.tightest = left, charge
+                decision.remaining = left
             if counter.kind == "leaky_bucket":
                 decision.delay = max(decision.delay, leaky_bucket.delay(charge) / SECOND)
     return decision

@@ -1,11 +1,10 @@
 """Puts charges to the store and says what came of them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from . import clock
-from .batching import Batcher
 from .counters import DECIDE, PEEK, SETTLE, Call, Charge
 from .decision import Decision, judge
 from .leases import Leases
@@ -15,34 +14,32 @@ _MAX_REFUSALS = 10_000
 
 
 class Backend(Protocol):
+    @property
+    def submit(self) -> Callable[[Call], Awaitable[None]]: ...
+
     def run(self, operation: int, charges: list[Charge]) -> None: ...
 
     def run_many(self, calls: Sequence[Call]) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class Engine:
     def __init__(self, store: Backend, max_waiting: int) -> None:
         self.store = store
         self.leases = Leases(store.run_many)
-        self._batcher = Batcher(store.run_many)
         self._room = WaitingRoom(max_waiting)
-        self._refusals: dict[object, tuple[int, int, Decision]] = {}
+        self._refusals: dict[object, tuple[int, Decision]] = {}
 
     def decide(self, charges: list[Charge]) -> Decision:
         if self._refusals and (refusal := self._recall(charges)):
             return refusal
-        asked = clock.now()
         self.store.run(DECIDE, charges)
-        return self._conclude(charges, asked)
+        return self._conclude(charges)
 
     async def adecide(self, charges: list[Charge]) -> Decision:
         if self._refusals and (refusal := self._recall(charges)):
             return refusal
-        asked = clock.now()
-        await self._batcher.submit((DECIDE, charges))
-        return self._conclude(charges, asked)
+        await self.store.submit((DECIDE, charges))
+        return self._conclude(charges)
 
     def decide_and_wait(self, charges: list[Charge]) -> Decision:
         """For a thread: sleeps out a shaper's delay, or refuses it when too many threads sleep already."""
@@ -74,24 +71,22 @@ class Engine:
         self.store.run(SETTLE, adjustments)
 
     async def asettle(self, adjustments: list[Charge]) -> None:
-        await self._batcher.submit((SETTLE, adjustments))
+        await self.store.submit((SETTLE, adjustments))
 
     def forget_refusals(self) -> None:
         self._refusals = {}
 
     def close(self) -> None:
         self.leases.close()
-        self._batcher.close()
-        self.store.close()
 
-    def _conclude(self, charges: list[Charge], asked: int) -> Decision:
+    def _conclude(self, charges: list[Charge]) -> Decision:
         decision = judge(charges)
         if decision.slots:
             self.leases.hold(decision.slots)
         elif not decision.allowed and all(_refusal_would_stand(charge) for charge in charges):
             if len(self._refusals) >= _MAX_REFUSALS:
                 self.forget_refusals()
-            self._refusals[_question(charges)] = asked, clock.now(), decision
+            self._refusals[_question(charges)] = clock.now(), decision
         return decision
 
     def _recall(self, charges: list[Charge]) -> Decision | None:
@@ -100,10 +95,9 @@ class Engine:
         known = self._refusals.get(question)
         if known is None:
             return None
-        # The store decided between `asked` and `answered`: forget from the first, count down from the second.
-        asked, answered, refusal = known
+        answered, refusal = known
         now, wait = clock.now(), refusal.retry_after
-        if not answered <= now < asked + min(1, wait or 1) * clock.SECOND:
+        if not answered <= now < answered + min(1, wait or 1) * clock.SECOND:
             self._refusals.pop(question, None)
             return None
         wait = wait and wait - (now - answered) / clock.SECOND

@@ -91,6 +91,8 @@ class Rule:
             label=label,
             group=self._group,
             shadow=self.policy.mode == "shadow",
+            visible=self.policy.mode != "shadow" and kind != "penalty",
+            on_calendar=kind == "fixed_window" and period.follows_calendar,
             steady=kind == "penalty" or (periodic and not self.policy.count),
         )
 

@@ -1,5 +1,7 @@
 """The client's address, behind any proxies that the settings trust."""
 
+from functools import lru_cache
+
 from django.http import HttpRequest
 
 from ..conf import config
@@ -35,11 +37,13 @@ class _Proxies:
 
 
 _proxies = per_process(_Proxies)
+_parsed_peer = lru_cache(maxsize=8192)(parse_address)
+_subject_of = lru_cache(maxsize=8192)(address_subject)
 
 
 def client_address(request: HttpRequest) -> bytes | None:
     meta, proxies = request.META, _proxies()
-    peer = parse_address(meta.get("REMOTE_ADDR") or "")
+    peer = _parsed_peer(meta.get("REMOTE_ADDR") or "")
     if proxies.setting:
         # Each proxy appends the address that it saw, so only the right-hand end can be believed.
         hops = meta.get("HTTP_X_FORWARDED_FOR", "").rsplit(",", _MAX_HOPS)
@@ -62,4 +66,4 @@ def client_address(request: HttpRequest) -> bytes | None:
 
 
 def address_key(request: HttpRequest) -> str:
-    return address_subject(client_address(request))
+    return _subject_of(client_address(request))

@@ -8,8 +8,7 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 from django.core.handlers.asgi import ASGIRequest
 
-from ..core.counters import Charge
-from ..core.decision import Decision
+from ..core.decision import NOTHING_TO_DECIDE
 from ..core.engine import without_waiting
 from ..policies.catalog import Catalog
 from ..policies.subjects import USER
@@ -17,11 +16,7 @@ from ..runtime.engine import engine
 from .address import client_address
 from .bindings import Binding
 from .identity import caller, has_session, tier_of
-from .ledger import Ledger
-
-# A binding with this request's subject, tier, cost, and "allow", "deny" or "".
-Claim = tuple[Binding, str, str, int, str]
-_NOTHING_TO_DECIDE = Decision()
+from .ledger import Entry, Ledger
 
 
 def open_ledger(request: Any, catalog: Catalog) -> Ledger:
@@ -34,45 +29,46 @@ def open_ledger(request: Any, catalog: Catalog) -> Ledger:
 
 def admit(ledger: Ledger, request: Any, bindings: Sequence[Binding], may_wait: bool = True) -> bool:
     """`request` may be DRF's wrapper around the ledger's."""
-    charges = _charge(ledger, identify(ledger.catalog, request, bindings))
+    charges = ledger.add(identify(ledger.catalog, request, bindings))
     if not charges:
-        return _accept(ledger, request, bindings, _NOTHING_TO_DECIDE)
+        return ledger.accept(NOTHING_TO_DECIDE).allowed
     decision = engine().decide_and_wait(charges) if may_wait else engine().decide(without_waiting(charges))
-    return _accept(ledger, request, bindings, decision)
+    return ledger.accept(decision).allowed
 
 
 async def aadmit(ledger: Ledger, request: Any, bindings: Sequence[Binding], may_wait: bool = True) -> bool:
     if not isinstance(ledger.request, ASGIRequest):  # An async view under WSGI still holds a thread.
         return await sync_to_async(admit)(ledger, request, bindings, may_wait)
-    charges = _charge(ledger, await _aidentify(ledger.catalog, request, bindings))
+    charges = ledger.add(await _aidentify(ledger.catalog, request, bindings))
     if not charges:
-        return _accept(ledger, request, bindings, _NOTHING_TO_DECIDE)
-    decision = await engine().adecide(charges if may_wait else without_waiting(charges))
-    admitted = _accept(ledger, request, bindings, decision)
+        return ledger.accept(NOTHING_TO_DECIDE).allowed
+    decision = ledger.accept(await engine().adecide(charges if may_wait else without_waiting(charges)))
     if decision.delay:
         await asyncio.sleep(decision.delay)
-    return admitted
+    return decision.allowed
 
 
-def identify(catalog: Catalog, request: Any, bindings: Sequence[Binding]) -> list[Claim]:
-    claims = []
+def identify(catalog: Catalog, request: Any, bindings: Sequence[Binding]) -> list[Entry]:
+    """Reads the request and changes nothing, so it can be run again in a thread."""
+    entries, customers = [], catalog.customers
     user = users_tier = None
     for binding in bindings:
         subject = binding.subject_of(request)
-        tier = catalog.assigned_tier(subject)
-        is_user = binding.reads_user and subject.startswith(USER)
-        if binding.reads_user and (is_user or not tier):
+        tier = catalog.assigned_tier(subject) if subject in customers.assignments.rows else None
+        if binding.reads_user and ((is_user := subject.startswith(USER)) or not tier):
             if users_tier is None:
                 user = subject if is_user and "|" not in subject else caller(request)
                 users_tier = tier_of(request, user, catalog)
             tier = users_tier
         cost = binding.computed_cost(request) if binding.cost_of else binding.cost
-        access = catalog.customers.access_for_any(subject, user) if catalog.customers.access.rows else ""
-        claims.append((binding, subject, tier or "", cost, access))
-    return claims
+        access = customers.access_for_any(subject, user) if customers.access.rows else ""
+        entries.append(
+            Entry(binding.rule, subject, tier or "", cost, access, request if binding.only_flags else None)
+        )
+    return entries
 
 
-async def _aidentify(catalog: Catalog, request: Any, bindings: Sequence[Binding]) -> list[Claim]:
+async def _aidentify(catalog: Catalog, request: Any, bindings: Sequence[Binding]) -> list[Entry]:
     """On the event loop, unless a session or the project's own code could block it."""
     for binding in bindings:
         if binding.runs_host_code or (binding.reads_user and has_session(request)):
@@ -82,24 +78,7 @@ async def _aidentify(catalog: Catalog, request: Any, bindings: Sequence[Binding]
             return identify(catalog, request, bindings)
         except SynchronousOnlyOperation:
             pass
-    claims = await sync_to_async(identify)(catalog, request, bindings)
+    entries = await sync_to_async(identify)(catalog, request, bindings)
     if hasattr(request, "_cached_user"):
         request._acached_user = request._cached_user  # Or request.auser() would fetch the user again.
-    return claims
-
-
-def _charge(ledger: Ledger, claims: list[Claim]) -> list[Charge]:
-    charges = []
-    for binding, subject, tier, cost, access in claims:
-        ledger.denied |= access == "deny"
-        charges += ledger.add(binding.rule, subject, tier, cost, access == "allow")
-    return [] if ledger.denied else charges
-
-
-def _accept(ledger: Ledger, request: Any, bindings: Sequence[Binding], decision: Decision) -> bool:
-    ledger.accept(decision)
-    if ledger.refusal or (
-        decision.shadowed and any(one.only_flags and one.rule.name in decision.shadowed for one in bindings)
-    ):
-        request.limited = ledger.request.limited = True
-    return ledger.refusal is None
+    return entries

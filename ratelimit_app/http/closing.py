@@ -40,11 +40,6 @@ async def aclose(ledger: Ledger, status: int) -> None:
         await sync_to_async(_tell)(ledger)
 
 
-def outlives_view(ledger: Ledger, response: Any) -> bool:
-    """Whether work remains to be done for this response, which must keep its slots and may set its cost."""
-    return response.streaming or (bool(ledger.slots) and not getattr(response, "is_rendered", True))
-
-
 def close_after(ledger: Ledger, response: Any) -> None:
     once, status = threading.Lock(), response.status_code
 

@@ -12,7 +12,7 @@ from ..policies.catalog import Catalog
 from ..usage.shutdown import drain_on_termination
 from .admission import aadmit, admit, open_ledger
 from .bindings import Stage
-from .closing import aclose, close, close_after, outlives_view
+from .closing import aclose, close, close_after
 from .headers import add_headers
 from .ledger import CLIENT_LEFT, Ledger
 from .refusals import arefusal_response, refusal_response
@@ -49,7 +49,9 @@ def guard(
         native._ratelimit_guarded = not outermost
     if status := _status_to_close_with(ledger, response):
         close(ledger, status)
-    return _with_headers(ledger, response)
+    if isinstance(response, HttpResponseBase):
+        add_headers(ledger, response)
+    return response
 
 
 async def aguard(
@@ -86,7 +88,9 @@ async def aguard(
         native._ratelimit_guarded = not outermost
     if status := _status_to_close_with(ledger, response):
         await aclose(ledger, status)
-    return _with_headers(ledger, response)
+    if isinstance(response, HttpResponseBase):
+        add_headers(ledger, response)
+    return response
 
 
 def ledger_of(request: Any) -> Ledger | None:
@@ -99,8 +103,8 @@ def is_guarded(request: Any) -> bool:
 
 def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Ledger | None]:
     """Django's own request, whether this guard is the outermost, and a ledger if it has work to do."""
-    native = request.__dict__.get("_request", request)
-    outermost = not native.__dict__.get("_ratelimit_guarded")
+    native = getattr(request, "_request", request)
+    outermost = not getattr(native, "_ratelimit_guarded", False)
     if outermost:
         native._ratelimit_guarded, native._ratelimit_ledger = True, None
     if not (stage.now or stage.later or (outermost and catalog.customers.networks.sizes)):
@@ -111,18 +115,13 @@ def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Led
 
 
 def _status_to_close_with(ledger: Ledger, response: Any) -> int | None:
+    """None when work remains to be done for this response, which keeps its slots and may yet set its cost."""
     if not isinstance(response, HttpResponseBase):
         return 200  # A Ninja operation's plain result.
-    if outlives_view(ledger, response):
+    if response.streaming or (ledger.slots and not getattr(response, "is_rendered", True)):
         close_after(ledger, response)
         return None
     return response.status_code
-
-
-def _with_headers(ledger: Ledger, response: Any) -> Any:
-    if isinstance(response, HttpResponseBase):
-        add_headers(ledger, response)
-    return response
 
 
 def _status_of(error: BaseException) -> int:

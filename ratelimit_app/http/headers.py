@@ -10,8 +10,8 @@ from django.conf import settings
 
 from ..conf import config
 from ..core.clock import SECOND
-from ..core.counters import Charge, Counter
-from ..core.decision import Decision, remaining
+from ..core.counters import Counter
+from ..core.decision import Decision
 from ..runtime.process import per_process
 from .ledger import Ledger
 
@@ -19,6 +19,9 @@ X_RATELIMIT = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"
 DRAFT = ("RateLimit", "RateLimit-Policy")
 _EXPOSE = "Access-Control-Expose-Headers"
 _DIRECTIVE = re.compile(r"([\w-]+)(?:=\"?(\d+))?")
+_Header = tuple[str, str]
+# The counters to list, the tightest, what remains of it, when it resets, and the seconds until then.
+_Numbers = tuple[tuple[Counter, ...], Counter, int, int | None, int]
 
 
 class _Style:
@@ -34,76 +37,73 @@ style = per_process(_Style)
 
 
 def add_headers(ledger: Ledger, response: Any) -> None:
-    headers, refusal = response.headers, ledger.refusal
+    # Straight into Django's table: its checks, which our ASCII does not need, cost a tenth of our time.
+    table, refusal, wanted = response.headers._store, ledger.refusal, style()
     if refusal:
-        headers["Cache-Control"] = "no-store"
+        table["cache-control"] = "Cache-Control", "no-store"
         if refusal.retry_after is not None:
-            headers["Retry-After"] = str(retry_seconds(refusal.retry_after))
+            table["retry-after"] = "Retry-After", str(retry_seconds(refusal.retry_after))
         response._has_been_logged = True  # Or Django would log each 429 and email each 503.
-        added = _describe_refusal(refusal, headers)
-    elif _may_be_shared(ledger.request, response):
+        numbers = _of_refusal(refusal)
+    elif ("cache-control" in table or "expires" in table or wanted.site_cache) and _may_be_shared(
+        ledger.request, response
+    ):
         return
     else:
-        added = _describe_admission(ledger, headers)
-    if (added or refusal) and "HTTP_ORIGIN" in ledger.request.META:
-        headers[_EXPOSE] = ", ".join(filter(None, [headers.get(_EXPOSE), *style().names]))
+        numbers = _of_admission(ledger)
+    if numbers:
+        counters, tightest, left, reset, wait = numbers
+        limit, name, policies = _fixed_text(counters, tightest)
+        if wanted.x_ratelimit:
+            table["x-ratelimit-limit"] = limit
+            table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(left)
+            if reset is not None:
+                table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
+        if wanted.draft:
+            table["ratelimit"] = (
+                "RateLimit",
+                f"{name};r={left}" if reset is None else f"{name};r={left};t={wait}",
+            )
+            table["ratelimit-policy"] = policies
+    if "HTTP_ORIGIN" in ledger.request.META and (numbers or refusal):
+        response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *wanted.names]))
 
 
 def retry_seconds(wait: float) -> int:
     return max(1, math.ceil(wait))
 
 
-def _is_shown(charge: Charge) -> bool:
-    counter = charge.counter
-    return not counter.shadow and counter.kind != "penalty" and charge.now > 0
-
-
-def _describe_admission(ledger: Ledger, headers: Any) -> bool:
-    counters, tightest, least = [], None, 0
+def _of_admission(ledger: Ledger) -> _Numbers | None:
+    counters: tuple[Counter, ...] = ()
+    tightest, least = None, 0
     for entry in ledger.entries:
         for charge in entry.charges:
-            if _is_shown(charge):
-                counters.append(charge.counter)
-                left = remaining(charge)
+            counter = charge.counter
+            if charge.now and counter.visible:
+                counters += (counter,)
+                left = counter.room - charge.used
                 if tightest is None or left < least:
                     tightest, least = charge, left
     if tightest is None:
-        return False
+        return None
     reset = tightest.counter.algorithm.reset_at(tightest)
-    _write(headers, tuple(counters), tightest.counter, least, reset, -((tightest.now - reset) // SECOND))
-    return True
+    return counters, tightest.counter, least if least > 0 else 0, reset, -((tightest.now - reset) // SECOND)
 
 
-def _describe_refusal(refusal: Decision, headers: Any) -> bool:
+def _of_refusal(refusal: Decision) -> _Numbers | None:
     tightest, wait = refusal.tightest, refusal.retry_after
     if tightest is None:
-        return False
-    counters = tuple([charge.counter for charge in refusal.charges if _is_shown(charge)])
+        return None
+    counters = tuple([charge.counter for charge in refusal.charges if charge.now and charge.counter.visible])
     counter = tightest.counter
     if counter.kind == "penalty":
-        counter = next(other for other in counters if other.group == counter.group)
+        counter = next((other for other in counters if other.group == counter.group), counter)
     reset = None if wait is None else tightest.counter.algorithm.retry_at(tightest)
-    _write(headers, counters, counter, refusal.remaining or 0, reset, retry_seconds(wait or 0))
-    return True
-
-
-def _write(
-    headers: Any, counters: tuple[Counter, ...], tightest: Counter, left: int, reset: int | None, wait: int
-) -> None:
-    wanted = style()
-    limit, name, policies = _fixed_text(counters, tightest)
-    if wanted.x_ratelimit:
-        headers["X-RateLimit-Limit"] = limit
-        headers["X-RateLimit-Remaining"] = str(left)
-        if reset is not None:
-            headers["X-RateLimit-Reset"] = str(-(-reset // SECOND))
-    if wanted.draft:
-        headers["RateLimit"] = f"{name};r={left}" if reset is None else f"{name};r={left};t={wait}"
-        headers["RateLimit-Policy"] = policies
+    return counters, counter, refusal.remaining or 0, reset, retry_seconds(wait or 0)
 
 
 @lru_cache(maxsize=4096)
-def _fixed_text(counters: tuple[Counter, ...], tightest: Counter) -> tuple[str, str, str]:
+def _fixed_text(counters: tuple[Counter, ...], tightest: Counter) -> tuple[_Header, str, _Header]:
     policies = {
         f"{_name(counter)};q={counter.amount};"
         + (
@@ -111,7 +111,8 @@ def _fixed_text(counters: tuple[Counter, ...], tightest: Counter) -> tuple[str, 
         ): None
         for counter in counters
     }
-    return str(max(0, tightest.room)), _name(tightest), ", ".join(policies)
+    limit = str(max(0, tightest.room))
+    return ("X-RateLimit-Limit", limit), _name(tightest), ("RateLimit-Policy", ", ".join(policies))
 
 
 def _name(counter: Counter) -> str:
@@ -121,8 +122,6 @@ def _name(counter: Counter) -> str:
 def _may_be_shared(request: Any, response: Any) -> bool:
     """A shared cache would show one caller's numbers to another."""
     headers = response.headers
-    if "Cache-Control" not in headers and "Expires" not in headers and not style().site_cache:
-        return False
     directives = dict(_DIRECTIVE.findall(headers.get("Cache-Control", "").lower()))
     if "public" in directives:
         return True

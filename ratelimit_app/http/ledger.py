@@ -1,6 +1,6 @@
 """One request's account across its stages: what it was charged, and what it finally owes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +35,9 @@ class Entry:
     subject: str
     tier: str
     asked: int
-    charges: list[Charge]
+    access: str  # "allow", "deny" or nothing.
+    flags: Any = None  # For block=False: the request to mark as limited.
+    charges: Sequence[Charge] = ()
     outcome: int = _UNDECIDED
     cost: int = 0
 
@@ -57,18 +59,31 @@ class Ledger:
         if request is not None:  # A view that calls api.hit must not lose its own list.
             _failed_logins.set(self._failed_logins)
 
-    def add(self, rule: Rule, subject: str, tier: str, cost: int, exempt: bool = False) -> list[Charge]:
-        """The charges still to be decided for a policy."""
-        counters = () if exempt or self.exempt else self.catalog.counters(rule, subject, tier)
-        charges = charges_for(counters, subject, cost)
-        for entry in self.entries:
-            if entry.rule.name == rule.name and entry.subject == subject:
-                entry.asked = max(entry.asked, cost)
-                charges = [charge for charge in charges if _adds_to(entry.charges, charge)]
-                entry.charges += charges
-                return charges
-        self.entries.append(Entry(rule, subject, tier, cost, charges[:]))
-        return charges
+    def add(self, entries: list[Entry]) -> list[Charge]:
+        """Returns the charges that are to be decided."""
+        pending = []
+        for entry in entries:
+            if entry.access == "deny":
+                self.denied = True
+            counters = (
+                ()
+                if entry.access or self.exempt
+                else self.catalog.counters(entry.rule, entry.subject, entry.tier)
+            )
+            charges = entry.charges = charges_for(counters, entry.subject, entry.asked)
+            for earlier in self.entries:
+                if earlier.rule.name == entry.rule.name and earlier.subject == entry.subject:
+                    charges = [charge for charge in charges if _adds_to(earlier.charges, charge)]
+                    earlier.asked, earlier.charges = (
+                        max(earlier.asked, entry.asked),
+                        [*earlier.charges, *charges],
+                    )
+                    earlier.flags = earlier.flags or entry.flags
+                    break
+            else:
+                self.entries.append(entry)
+            pending += charges
+        return [] if self.denied else pending
 
     def accept(self, decision: Decision) -> Decision:
         if self.denied:
@@ -82,6 +97,8 @@ class Ledger:
                 entry.outcome = _REFUSED if entry.rule.name in decision.violated else _STOPPED
             elif entry.outcome == _SHADOWED or entry.rule.name in decision.shadowed:
                 entry.outcome = _SHADOWED
+                if entry.flags is not None:
+                    entry.flags.limited = True
             else:
                 entry.outcome, entry.cost = _DELAYED if self.wait else _ALLOWED, entry.asked
         return decision
@@ -130,7 +147,7 @@ def _is_rate(charge: Charge) -> bool:
     return charge.counter.kind not in ("concurrency", "penalty")
 
 
-def _adds_to(earlier: list[Charge], charge: Charge) -> bool:
+def _adds_to(earlier: Sequence[Charge], charge: Charge) -> bool:
     """A counter that is met twice is charged once, at the higher cost and against the lower limit."""
     twins = [other for other in earlier if other.counter.name == charge.counter.name]
     if not twins:
@@ -146,7 +163,7 @@ def _adds_to(earlier: list[Charge], charge: Charge) -> bool:
     return repeatable and (charge.cost > 0 or charge.room < last.room)
 
 
-def _settled(charges: list[Charge], owed: int) -> Iterator[Charge]:
+def _settled(charges: Sequence[Charge], owed: int) -> Iterator[Charge]:
     seen = set()
     for charge in charges:
         if charge.taken and _is_rate(charge):

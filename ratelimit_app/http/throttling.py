@@ -36,7 +36,7 @@ async def athrottle(request: Any, scopes: Iterable[str | None]) -> Ledger | None
 
 
 def _stage(request: Any, known: Catalog, scopes: Iterable[str | None]) -> tuple[Ledger, list[Binding]] | None:
-    native = request.__dict__.get("_request", request)
+    native = getattr(request, "_request", request)
     ledger = ledger_of(native) if is_guarded(native) else None
     bindings = list(ledger.later) if ledger else []
     for scope in filter(None, scopes):

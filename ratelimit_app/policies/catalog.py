@@ -30,8 +30,8 @@ class Catalog:
         self.memberships = Memberships()
 
     def assigned_tier(self, subject: str) -> str | None:
-        if subject in self.customers.assignments.rows:
-            for _, tier_id in self.customers.assignments.live(subject):
+        for until, tier_id in self.customers.assignments.rows.get(subject, ()):
+            if until is None or unexpired(until):
                 return self.snapshot.tier_names.get(tier_id)
         return None
 

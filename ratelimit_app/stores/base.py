@@ -2,12 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 from ..core.counters import Call, Charge
 
 
 class StoreError(Exception):
     """The store did not answer in time, or would not do the work. The call may or may not have run."""
+
+
+class Exchange(Protocol):
+    """Calls that have been sent, for an event loop to watch. Those left unanswered have written nothing."""
+
+    fileno: int
+    timeout: float
+
+    def receive(self, last_chance: bool) -> bool:
+        """Read what has arrived, and say whether that was all. On the last chance, anything less raises."""
+
+    def close(self) -> None: ...
 
 
 class Store(ABC):
@@ -22,6 +35,10 @@ class Store(ABC):
         """If this raises, the charges that were answered have their `now` set."""
         for operation, charges in calls:
             self.run(operation, charges)
+
+    def start(self, calls: Sequence[Call]) -> Exchange | None:
+        """Send the calls, if that can be done without blocking."""
+        return None
 
     @abstractmethod
     def get_note(self, name: str) -> bytes | None:

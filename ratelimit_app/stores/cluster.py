@@ -2,19 +2,20 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis import RedisError, ResponseError
+from hiredis import ReplyError
+from redis import RedisError
 from redis.cluster import ClusterNode, RedisCluster
 from redis.connection import parse_url
-from redis.exceptions import AskError, RedisClusterException, TryAgainError
+from redis.exceptions import RedisClusterException
 
 from .base import StoreError
 from .redis import ScriptStore
-from .redis_connections import Connections, connection_options, direct_pool
+from .redis_connections import Connections, as_store_error, connection_options, direct_pool
 
 
 class ClusterStore(ScriptStore):
@@ -36,7 +37,7 @@ class ClusterStore(ScriptStore):
         self._failed_at = 0.0
 
     def shard(self, key: str) -> str:
-        with _as_store_error():
+        with _failing_as_a_store():
             node: Any = self._cluster().get_node_from_key(self.prefix + key)
         return f"[{node.host}]:{node.port}" if ":" in node.host else node.name
 
@@ -45,20 +46,20 @@ class ClusterStore(ScriptStore):
         return list(names.values())
 
     def connections(self, key: str) -> Connections:
-        node = self.shard(key)
+        node = self.shard(key.removeprefix(self.prefix))
         if node not in self._nodes:
             self._nodes[node] = Connections(direct_pool(self._url(node), self._timeout, {}))
         return self._nodes[node]
 
-    def recover(self, error: ResponseError, words: list[bytes]) -> Any:
-        if not isinstance(error, AskError | TryAgainError):  # MovedError is an AskError.
+    def recover(self, error: ReplyError, words: Sequence[Any]) -> Any:
+        if not str(error).startswith(("MOVED", "ASK", "TRYAGAIN")):
             return super().recover(error, words)
-        with _as_store_error():
-            return self._cluster().execute_command(words[0].decode(), *words[1:])
+        with _failing_as_a_store():
+            return self._cluster().execute_command(*words)
 
     def mend(self) -> None:
         self.close()
-        with _as_store_error():
+        with _failing_as_a_store():
             self._cluster().nodes_manager.initialize()  # A replica may have taken over.
 
     def close(self) -> None:
@@ -90,8 +91,8 @@ class ClusterStore(ScriptStore):
 
 
 @contextmanager
-def _as_store_error() -> Iterator[None]:
+def _failing_as_a_store() -> Iterator[None]:
     try:
         yield
     except (RedisError, RedisClusterException, OSError) as error:
-        raise StoreError(f"{type(error).__name__}: {error}") from error
+        raise as_store_error(error) from error

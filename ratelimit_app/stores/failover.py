@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from ..core.counters import DECIDE, PEEK, RESET, SETTLE, Call, Charge, refunds
 from ..core.decision import judge
-from .base import Store, StoreError
+from .base import Exchange, Store, StoreError
+from .batching import Batcher
 from .breaker import Breaker, Listener
 from .memory import MemoryStore
 
@@ -19,12 +20,17 @@ class Failover:
         self.shared = shared
         self.breaker = Breaker(shared, listener)
         self._local = MemoryStore(most=MAX_LOCAL_COUNTERS)
+        self._batcher = Batcher(self._start, self._give_up, self.run_many)
+        self.submit = self._batcher.submit
 
     def run(self, operation: int, charges: list[Charge]) -> None:
-        if operation == DECIDE and not self.shared.sharded:
-            self._send("", [(operation, charges)])
-        else:
+        if not self._is_plain(operation, charges):
             self.run_many([(operation, charges)])
+            return
+        try:
+            self.shared.run(operation, charges)
+        except StoreError as error:
+            self._give_up([(operation, charges)], error)
 
     def run_many(self, calls: Sequence[Call]) -> None:
         by_shard = defaultdict(list)
@@ -51,6 +57,7 @@ class Failover:
 
     def close(self) -> None:
         self.breaker.close()
+        self._batcher.close()
         self.shared.close()
 
     def _by_subject(self, charges: list[Charge]) -> list[list[Charge]]:
@@ -84,16 +91,30 @@ class Failover:
             self.breaker.trip("", key, error)
             return ""
 
+    def _is_plain(self, operation: int, charges: list[Charge]) -> bool:
+        """Whether the call can go to the shared store as it is."""
+        if self.breaker.down or self.shared.sharded:
+            return False
+        return operation == DECIDE or (operation == SETTLE and not any(one.store_failed for one in charges))
+
+    def _start(self, calls: Sequence[Call]) -> Exchange | None:
+        return self.shared.start(calls) if all(self._is_plain(*call) for call in calls) else None
+
     def _send(self, shard: str, calls: list[Call]) -> None:
-        if shard not in self.breaker.down and (shard or not self.shared.sharded):
-            try:
-                return self.shared.run_many(calls)
-            except StoreError as error:
-                self.breaker.trip(shard, calls[0][1][0].subject, error)
+        if shard in self.breaker.down or (self.shared.sharded and not shard):
+            self._give_up(calls, None, shard)
+            return
+        try:
+            self.shared.run_many(calls)
+        except StoreError as error:
+            self._give_up(calls, error, shard)
+
+    def _give_up(self, calls: Sequence[Call], error: StoreError | None, shard: str = "") -> None:
+        if error:
+            self.breaker.trip(shard, calls[0][1][0].subject, error)
         for operation, charges in calls:
             if not charges[0].now:
                 self._fall_back(operation, charges)
-        return None
 
     def _fall_back(self, operation: int, charges: list[Charge]) -> None:
         for charge in charges:

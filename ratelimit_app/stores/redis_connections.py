@@ -1,9 +1,13 @@
 """Bare connections to one Redis server: no cap, no retries, and nothing ever sent twice."""
 
-from collections.abc import Iterator, Sequence
+import select
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from redis import ConnectionPool, RedisError, ResponseError
+import hiredis
+from redis import ConnectionPool, RedisError
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
@@ -11,6 +15,7 @@ from redis.sentinel import Sentinel, SentinelConnectionPool
 
 from .base import StoreError
 
+FAILURES = (RedisError, OSError, hiredis.HiredisError)
 _NOT_FOR_CONNECTIONS = ("max_connections", "timeout", "is_master", "retry_on_timeout", "retry_on_error")
 
 
@@ -49,47 +54,66 @@ def sentinel_pool(
     return SentinelConnectionPool(service, manager, **settings)
 
 
-def pack(*words: bytes) -> bytes:
-    return b"*%d\r\n" % len(words) + b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
+class Link:
+    """redis-py opens and authenticates the socket. Its own read and write would add a fifth to a request."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._connection: Any = pool.connection_class(**pool.connection_kwargs)
+        self._connection.connect()
+        self.socket: socket.socket = self._connection._sock
+        self.reader = hiredis.Reader()
+        if hasattr(select, "poll"):  # select() fails past 1,024 open files.
+            (poller := select.poll()).register(self.socket, select.POLLIN)
+            self.has_input: Callable[[], object] = partial(poller.poll, 0)
+        else:
+            self.has_input = lambda: select.select([self.socket], [], [], 0)[0]
+
+    def fill(self) -> None:
+        if not (received := self.socket.recv(65_536)):
+            raise ConnectionResetError("the server closed the connection")
+        self.reader.feed(received)
+
+    def close(self) -> None:
+        self._connection.disconnect()
 
 
 class Connections:
-    """redis-py's pool only says how to connect; its locks and bookkeeping would double the cost of a call."""
-
     def __init__(self, pool: ConnectionPool) -> None:
-        self._pool = pool
-        self._idle: list[Any] = []
+        self._pool = pool  # Only for its settings: its cap would make a burst look like an outage.
+        self.idle: list[Link] = []
 
-    def send(self, commands: Sequence[bytes]) -> Iterator[Any]:
-        """Write the commands at once and yield each reply; an error reply is yielded, not raised."""
+    def send(self, commands: bytes, count: int, replies: list[Any]) -> None:
+        """Error replies are appended like any other. If this raises, `replies` has those that came first."""
+        link = None
         try:
-            connection = self._take()
-            connection.send_packed_command([b"".join(commands)], check_health=False)
-            for _ in commands:
-                try:
-                    yield connection.read_response()
-                except ResponseError as error:
-                    yield error
-        except (RedisError, OSError) as error:
-            raise StoreError(f"{type(error).__name__}: {error}") from error
-        self._idle.append(connection)
+            link = self.take() or Link(self._pool)
+            link.socket.sendall(commands)
+            link.fill()
+            while len(replies) < count:
+                if (reply := link.reader.gets()) is False:
+                    link.fill()
+                else:
+                    replies.append(reply)
+        except FAILURES as error:
+            if link:
+                link.close()
+            raise as_store_error(error) from error
+        self.idle.append(link)
 
-    def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.disconnect()
-
-    def _take(self) -> Any:
+    def take(self) -> Link | None:
         while True:
             try:
-                connection = self._idle.pop()
+                link = self.idle.pop()
             except IndexError:
-                connection = self._pool.connection_class(**self._pool.connection_kwargs)
-                connection.connect()
-                return connection
-            try:
-                if not connection.can_read():
-                    return connection
-            except (RedisError, OSError):
-                pass  # Closed while idle, which is no outage.
-            connection.disconnect()
+                return None
+            if not link.has_input():
+                return link
+            link.close()  # Closed by the server while idle, which is no outage.
+
+    def close(self) -> None:
+        while link := self.take():
+            link.close()
+
+
+def as_store_error(error: Exception) -> StoreError:
+    return StoreError(f"{type(error).__name__}: {error}")
