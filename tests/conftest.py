@@ -10,6 +10,9 @@ from django.test import AsyncClient, Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis
 
+from ratelimit_app.http.decorated import all_declarations
+from ratelimit_app.policies import declared
+
 from .live import Site
 from .servers import PostgreSQL, Redis, start_cluster
 from .site.models import Member
@@ -80,6 +83,15 @@ def each_store(request, settings, tmp_path):
         settings.CACHES = redis_cache(request.getfixturevalue("redis").url)
     else:
         settings.RATELIMIT = {"STORE_URL": f"{request.param}://{tmp_path}/counters"}
+
+
+@pytest.fixture
+def own_declarations(monkeypatch):
+    """Keeps the decorators that a test applies out of later tests."""
+    all_declarations()
+    monkeypatch.setattr(
+        declared, "_by_group", {group: known[:] for group, known in declared._by_group.items()}
+    )
 
 
 @pytest.fixture

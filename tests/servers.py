@@ -195,3 +195,15 @@ def start_replicated(stack):
         lambda: any(one["master-link-status"] == "ok" for one in sentinel.client.sentinel_slaves("Main"))
     )
     return primary, replica, sentinel
+
+
+# How to break a Redis, and how to mend it.
+FAULTS = {
+    "killed": (Redis.kill, Redis.start),
+    "frozen": (Redis.freeze, Redis.thaw),
+    "full": (lambda r: r.client.config_set("maxmemory", 1), lambda r: r.client.config_set("maxmemory", 0)),
+    "read-only": (
+        lambda r: r.client.replicaof("127.0.0.1", free_port()),
+        lambda r: r.client.replicaof("no", "one"),
+    ),
+}

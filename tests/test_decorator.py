@@ -10,19 +10,11 @@ from django.views import View
 from ratelimit_app import api
 from ratelimit_app.core.errors import InvalidPolicy
 from ratelimit_app.decorators import ratelimit
-from ratelimit_app.policies import declared
 
 from .calls import passes, policy
 from .conftest import redis_cache
 
-
-@pytest.fixture(autouse=True)
-def own_declarations(monkeypatch):
-    import tests.site.urls  # noqa: F401 - the site's own must be in the copy.
-
-    monkeypatch.setattr(
-        declared, "_by_group", {group: known[:] for group, known in declared._by_group.items()}
-    )
+pytestmark = pytest.mark.usefixtures("own_declarations")
 
 
 def ok(request):

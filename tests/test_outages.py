@@ -15,7 +15,7 @@ from ratelimit_app.runtime.engine import store
 from .calls import passes, policy, report, statuses
 from .conftest import redis_cache, sentinel_cache
 from .programs import program
-from .servers import Redis, eventually, free_port, start_cluster, start_replicated
+from .servers import FAULTS, Redis, eventually, free_port, start_cluster, start_replicated
 
 
 @pytest.fixture
@@ -53,17 +53,6 @@ def test_closed_wins_unless_it_is_a_shadow(own_redis, limits, client, caplog):
     assert not [record for record in caplog.records if record.name == "django.request"]  # Those are emailed.
     limits.policies(policy() + policy(name="strict", on_store_failure="closed", mode="shadow"))
     assert passes(client) == 2
-
-
-FAULTS = {
-    "killed": (Redis.kill, Redis.start),
-    "frozen": (Redis.freeze, Redis.thaw),
-    "full": (lambda r: r.client.config_set("maxmemory", 1), lambda r: r.client.config_set("maxmemory", 0)),
-    "read-only": (
-        lambda r: r.client.replicaof("127.0.0.1", free_port()),
-        lambda r: r.client.replicaof("no", "one"),
-    ),
-}
 
 
 @pytest.mark.parametrize("fault", FAULTS)

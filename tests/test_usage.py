@@ -12,7 +12,7 @@ from ratelimit_app import api, models
 from ratelimit_app.policies.source import catalog
 from ratelimit_app.runtime.engine import engine, store
 from ratelimit_app.runtime.process import start_afresh
-from ratelimit_app.usage import recorder, restoring, retention, rollups
+from ratelimit_app.usage import recorder, reports, restoring, retention, rollups
 
 from .calls import command, passes, policy, report
 
@@ -147,6 +147,16 @@ def test_the_dashboard_names_users_and_says_when_tasks_have_stopped(limits, oper
     assert "Aggregation has stopped running" in operator.get(DASHBOARD).text
     rollups.aggregate()
     assert "has stopped running" not in operator.get(DASHBOARD).text
+
+
+def test_a_large_report_ranks_its_subjects_after_the_page_opens(limits, operator, monkeypatch):
+    monkeypatch.setattr(reports, "_LARGE", 1)
+    limits.policies(policy())
+    api.hit("api", "job:1"), api.hit("api", "job:2")
+    rollups.aggregate()
+    page = operator.get(DASHBOARD)
+    assert "job:1" not in page.text
+    assert "job:1" in operator.get(page.context["panels"][0]["later"]).text
 
 
 def test_the_csv_is_streamed_and_safe_in_a_spreadsheet(limits, operator, member):

@@ -74,7 +74,7 @@ class DashboardAdmin(ReadOnlyAdmin):
 
     def show(self, request: Any) -> Any:
         form = self.filters(request)
-        context = self.figures(form.report(), form.data) if form.is_valid() else {}
+        context = self.figures(form.report(), form.data, "ranked" in request.GET) if form.is_valid() else {}
         today = calendar.local(calendar.now()).date()
         ranges = [
             (
@@ -96,9 +96,10 @@ class DashboardAdmin(ReadOnlyAdmin):
             request, "dashboard.html", _("Usage"), form=form, ranges=ranges, notices=notices, **context
         )
 
-    def figures(self, report: Report, query: Any) -> dict[str, Any]:
+    def figures(self, report: Report, query: Any, ranked: bool) -> dict[str, Any]:
         hours = list(report.rows("hour"))
         totals = {name: sum(hour[name] for hour in hours) for name in COLUMNS}
+        later = not ranked and report.is_large() and self.url("dailyusage_changelist", **query, ranked=1)
         policies = list(report.rows("policy"))
         in_log = {
             "time__gte": report.since, "time__lt": report.until, "policy": report.policy,
@@ -132,8 +133,8 @@ class DashboardAdmin(ReadOnlyAdmin):
             }
 
         def subjects(title: Any, column: str, outcome: int | None = None) -> dict[str, Any]:
-            rows = report.rows("subject", column, _TOP) if totals[column] else []
-            return panel(title, "subject", rows, (column,), outcome)
+            rows = report.rows("subject", column, _TOP) if totals[column] and not later else []
+            return panel(title, "subject", rows, (column,), outcome) | {"later": later}
 
         both = ("allowed", "refused")
         panels = [

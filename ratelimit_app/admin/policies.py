@@ -197,7 +197,9 @@ class PolicyAdmin(BaseAdmin):
                     limit.rate.text,
                     self.url("simulation_changelist", rate=limit.rate.text, burst=limit.burst, in_flight=cap),
                 )
-                for limit in rule.policy.limits
+                for limit in sorted(
+                    rule.policy.limits, key=lambda one: one.period.seconds if one.period else 0
+                )
                 if limit.rate and limit.rate.amount
             ][:4]
         context["may_preview"] = self.may_preview(request)

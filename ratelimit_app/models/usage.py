@@ -38,7 +38,7 @@ class Lead(models.IntegerChoices):
 
 
 class Usage(models.Model):
-    time = models.BigIntegerField(_("time"), db_index=True)
+    time = models.BigIntegerField(_("time"))
     policy = ExactCharField(_("policy"), max_length=MAX_NAME)
     tier = ExactCharField(_("tier"), max_length=MAX_TIER)
     route = ExactCharField(_("route"), max_length=MAX_ROUTE)
@@ -65,7 +65,10 @@ class RequestLog(Usage):
 
     class Meta:
         default_permissions = ("view",)
-        indexes = [models.Index(fields=["subject", "time"], name="ratelimit_log_subject")]
+        indexes = [
+            models.Index(fields=["time"], name="ratelimit_log_time"),
+            models.Index(fields=["subject", "time"], name="ratelimit_log_subject"),
+        ]
         verbose_name = _("request log entry")
         verbose_name_plural = _("request log")
 
@@ -76,13 +79,16 @@ class RequestLog(Usage):
 class HourlyUsage(Usage):
     class Meta:
         default_permissions = ()
+        indexes = [models.Index(fields=["time"], name="ratelimit_hourly_time")]
 
 
 class DailyUsage(Usage):
-    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, db_index=True)
+    subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT)
 
     class Meta:
         default_permissions = ("view",)
+        # Time first, so that roll-ups append to it. To find a subject, name the days: see ReportDay.
+        indexes = [models.Index(fields=["time", "subject"], name="ratelimit_daily_subject")]
         verbose_name = _("usage report")
         verbose_name_plural = _("usage reports")
 
@@ -102,7 +108,7 @@ class PendingBatch(models.Model):
 
 
 class ReportDay(models.Model):
-    """In how many pieces a day's reports are."""
+    """A day that has reports, and in how many pieces they are."""
 
     start = models.BigIntegerField(primary_key=True)
     end = models.BigIntegerField()

@@ -3,18 +3,21 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import connections
 from django.db.models import F, Q, QuerySet
 
-from ..models import DailyUsage, HourlyUsage, PendingBatch, RequestLog
+from ..models import HourlyUsage, PendingBatch, RequestLog
 from ..models.usage import Lead, Outcome, usage_database
-from .rollups import hour_of_row
+from .rollups import daily_usage, hour_of_row
+from .transactions import roomy_transaction
 
 GROUPINGS = {"policy": "policy", "subject": "subject", "tier": "tier", "endpoint": "route"}
 COLUMNS = ("allowed", "delayed", "refused", "cost", "would_refuse", "store_failed", "wait_ms")
+_LARGE = 200_000
 _SERVED = f"{Outcome.DELAYED:d}, {Outcome.ALLOWED:d}, {Outcome.SHADOWED:d}"
 
 
@@ -34,13 +37,20 @@ class Report:
         group = F(GROUPINGS[by]) if by in GROUPINGS else F("time")
         recent = hour_of_row(self.since or 0) if by == "hour" else group
         sides = [
-            self._side(DailyUsage if by == "subject" or self.subject else HourlyUsage, group),
-            self._side(RequestLog, recent).filter(batch__in=PendingBatch.objects.values("id")),
+            self._side(
+                daily_usage(self.subject) if by == "subject" or self.subject else HourlyUsage.objects, group
+            ),
+            self._side(RequestLog.objects, recent).filter(batch__in=PendingBatch.objects.values("id")),
         ]
         if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
             refusals = {"refused": (Outcome.REFUSED, Outcome.STOPPED), "would_refuse": (Outcome.SHADOWED,)}
             sides = [side.filter(outcome__in=refusals[order]) for side in sides]
         yield from self._run(by, sides, order, top)
+
+    def is_large(self) -> bool:
+        """Whether ranking its subjects would be a noticeable wait."""
+        in_range = daily_usage().filter(time__gte=self.since, time__lt=self.until)
+        return not self.subject and bool(in_range.values("time")[_LARGE : _LARGE + 1])
 
     def filters(self) -> Q:
         wanted = {
@@ -53,11 +63,9 @@ class Report:
         }
         return Q(**{name: value for name, value in wanted.items() if value})
 
-    def _side(self, model: Any, group: Any) -> QuerySet[Any]:
+    def _side(self, rows: Any, group: Any) -> QuerySet[Any]:
         columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
-        return model.objects.filter(self.filters()).values(
-            **columns, n=F("requests"), c=F("cost"), w=F("wait_ms")
-        )
+        return rows.filter(self.filters()).values(**columns, n=F("requests"), c=F("cost"), w=F("wait_ms"))
 
     def _sums(self, by: str) -> dict[str, str]:
         if by == "policy" or self.policy:
@@ -90,11 +98,28 @@ class Report:
             f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp "
             + (f"HAVING {sums[order]} > 0 ORDER BY 2 DESC, 1 LIMIT {top:d}" if order else "ORDER BY 1")
         )
-        with database.cursor() if top else database.chunked_cursor() as cursor:
-            cursor.execute(sql, [parameter for _, parameters in compiled for parameter in parameters])
-            while page := cursor.fetchmany(2000):
-                for group, *totals in page:
-                    yield {by: group, **dict(zip(wanted, map(int, totals), strict=True))}
+        parameters = [parameter for _, of_side in compiled for parameter in of_side]
+        for group, *totals in (
+            _ranked(database, sql, parameters) if top else _streamed(database, sql, parameters)
+        ):
+            yield {by: group, **dict(zip(wanted, map(int, totals), strict=True))}
+
+
+def _ranked(database: Any, sql: str, parameters: list[Any]) -> list[Any]:
+    with (
+        roomy_transaction(database) if database.vendor == "postgresql" else nullcontext(),
+        database.cursor() as cursor,
+    ):
+        cursor.execute(sql, parameters)
+        return cursor.fetchall()
+
+
+def _streamed(database: Any, sql: str, parameters: list[Any]) -> Iterator[Any]:
+    no_cursors = database.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS")
+    with database.cursor() if no_cursors else database.chunked_cursor() as cursor:
+        cursor.execute(sql, parameters)
+        while page := cursor.fetchmany(2000):
+            yield from page
 
 
 def as_csv(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ..core import clock
 from ..core.counters import RESTORE, Charge, Counter
 from ..core.rates import DAY
 from ..core.rules import Rule
-from ..models import DailyUsage, PendingBatch, QuotaReset, RequestLog
+from ..models import PendingBatch, QuotaReset, RequestLog
 from ..policies.catalog import Catalog
 from ..policies.source import catalog
 from ..runtime.complaints import complain, logger
@@ -21,6 +21,7 @@ from ..runtime.engine import engine, store
 from ..runtime.process import drop_connections, per_process, threads_see_database
 from ..stores.base import StoreError
 from . import calendar
+from .rollups import daily_usage
 
 _MARKER = "intact"
 _LOOK_SECONDS = 5
@@ -118,7 +119,8 @@ def _costs(policy: str, since: int) -> Iterator[tuple[str, str, int]]:
 def _summed(policy: str, **filters: Any) -> QuerySet[Any]:
     pending = RequestLog.objects.filter(batch__in=PendingBatch.objects.values("id"))
     reports, logs = (
-        _by_subject(rows.filter(policy=policy, **filters)) for rows in (DailyUsage.objects, pending)
+        _by_subject(rows.filter(policy=policy, **filters))
+        for rows in (daily_usage(filters.get("subject", "")), pending)
     )
     return reports.union(logs, all=True)
 

@@ -6,22 +6,28 @@ Reports are only ever summed, so a run appends rows; pieces of one day are merge
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from django.db import connections, transaction
+from django.db import connections
 from django.db.models import F, Max, Min, QuerySet, Sum, Value
 
 from ..models import DailyUsage, HourlyUsage, PendingBatch, ReportDay, RequestLog
 from ..models.usage import Usage, usage_database
 from . import calendar, notices, recorder
+from .transactions import roomy_transaction
 
 MEASURES = ("requests", "cost", "wait_ms")
 _DIMENSIONS = ("policy", "tier", "route", "outcome", "lead", "store_failed")
 _ROWS_PER_STEP = 1_000_000
-_BATCHES_PER_STEP = 900
+_BATCHES_PER_STEP = 10_000
 _MOST_PIECES = 24
 
 
 def pending_rows() -> int:
     return PendingBatch.objects.aggregate(rows=Sum("size"))["rows"] or 0
+
+
+def daily_usage(subject: str = "") -> QuerySet[Any]:
+    rows = DailyUsage.objects.all()
+    return rows.filter(time__in=ReportDay.objects.values("start"), subject=subject) if subject else rows
 
 
 def hour_of_row(midnight: int) -> Any:
@@ -43,7 +49,7 @@ def aggregate(progress: Callable[[int], object] = int) -> int:
 
 
 def _in_turn(step: Callable[[], int]) -> int:
-    with transaction.atomic(usage_database()):
+    with roomy_transaction(connections[usage_database()]):
         notices.post(notices.AGGREGATED, 0)  # Its row lock makes overlapping runs take turns.
         return step()
 
@@ -87,9 +93,10 @@ def _merge_a_day() -> int:
 
 
 def _append(report: type[Usage], source: QuerySet[Any], time: Any) -> None:
-    dimensions = (*_DIMENSIONS, "subject") if report is DailyUsage else _DIMENSIONS
+    dimensions = ("subject", *_DIMENSIONS) if report is DailyUsage else _DIMENSIONS
     sums = {f"total_{name}": Sum(name) for name in MEASURES}
-    grouped = source.annotate(bucket=time).values("bucket", *dimensions).annotate(**sums).order_by()
+    grouped = source.annotate(bucket=time).values("bucket", *dimensions).annotate(**sums)
+    grouped = grouped.order_by("bucket", dimensions[0])  # The order of the index.
     database = connections[usage_database()]
     select, parameters = grouped.query.get_compiler(database.alias).as_sql()
     quote = database.ops.quote_name

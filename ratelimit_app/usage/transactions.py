@@ -1,4 +1,4 @@
-"""A transaction for background writes that does not make the project's own fail on SQLite."""
+"""Transactions for the usage tables, with what each database needs."""
 
 import time
 from collections.abc import Iterator
@@ -12,9 +12,20 @@ _POLITE_TRIES = 100
 
 @contextmanager
 def log_transaction(database: Any) -> Iterator[None]:
+    """For background writes, which must not make the project's own fail."""
     with ExitStack() as stack:
         if database.vendor != "sqlite" or database.in_atomic_block or not _begin_politely(database, stack):
             stack.enter_context(transaction.atomic(database.alias))
+        yield
+
+
+@contextmanager
+def roomy_transaction(database: Any) -> Iterator[None]:
+    """For grouping many rows, which PostgreSQL's default of 4 MB would spill to disk."""
+    with transaction.atomic(database.alias):
+        if database.vendor == "postgresql":
+            with database.cursor() as cursor:
+                cursor.execute("SELECT set_config('work_mem', '64MB', true), set_config('jit', 'off', true)")
         yield
 
 

@@ -28,3 +28,12 @@ class MarkingBackend(ModelBackend):
     def authenticate(self, request, **credentials):
         leave_mark("password checked")
         return super().authenticate(request, **credentials)
+
+
+def strict_csp(get_response):
+    def middleware(request):
+        response = get_response(request)
+        response["Content-Security-Policy"] = "default-src 'self'"
+        return response
+
+    return middleware

@@ -86,4 +86,6 @@ def run_together(*modules: list[str]) -> None:
         for child in children:
             child.terminate()
         for child in children:
-            child.wait()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(5)
+            child.kill()

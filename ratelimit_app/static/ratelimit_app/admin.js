@@ -54,6 +54,12 @@ document.addEventListener("DOMContentLoaded", () => {
     refresh();
   });
 
+  const later = document.querySelector("[data-later]");
+  if (later) fetch(later.href).then((response) => response.text()).then((text) => {
+    const panels = new DOMParser().parseFromString(text, "text/html").querySelector(".rl-panels");
+    if (panels) document.querySelector(".rl-panels").replaceWith(panels);
+  });
+
   all("[data-preview]").forEach((button) => button.addEventListener("click", async () => {
     const result = document.getElementById("rl-preview");
     button.disabled = true;
