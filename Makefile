@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint chaos bench bench-usage stacks
+.PHONY: demo test lint chaos bench bench-servers bench-operators bench-usage stacks
 
 demo: $(VENV)/.demo
 	@exec $(BIN)/python manage.py demo
@@ -22,8 +22,11 @@ chaos: $(VENV)/.dev
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.compare $(ARGS)
 
-bench-usage: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.usage $(ARGS)
+bench-servers: .venv-bench/.peers
+	.venv-bench/bin/python -m benchmarks.servers
+
+bench-operators bench-usage: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 # The oldest and the newest supported versions, with deprecation warnings as errors.
 stacks:

@@ -96,7 +96,7 @@ def environment(job, redis, postgres, number):
 
 
 def measure(jobs, redis, postgres):
-    """The median bare and added microseconds of each job. The jobs take turns, so that noise hits them alike."""
+    """Each job's median bare and added microseconds. They take turns, so that noise hits them alike."""
     redis.client.flushall()
     with ExitStack() as stack:
         workers = {}

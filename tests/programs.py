@@ -19,6 +19,7 @@ PACKAGES = {
     "nginx": "nginx-light",
     "openssl": "openssl",
     "git": "git",
+    "wrk": "wrk",
 }
 IS_ROOT = os.geteuid() == 0
 

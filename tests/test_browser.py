@@ -11,8 +11,8 @@ from .site.settings import MIDDLEWARE
 
 STAFF = """
     from django.contrib.auth.models import Permission
-    for handle, wanted in [("boss", ""), ("support", "view_subject reset_subject add_override add_accessrule"),
-                           ("clerk", "view_group"), ("sam", "")]:
+    for handle, wanted in [("boss", ""), ("clerk", "view_group"), ("sam", ""),
+                           ("support", "view_subject reset_subject add_override add_accessrule")]:
         user = Member(handle=handle, is_staff=True, is_superuser=handle == "boss")
         user.set_password("right")
         user.save()

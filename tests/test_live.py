@@ -28,10 +28,16 @@ def test_exactly_100_of_800_concurrent_requests_pass(site, redis, store, kind, w
     if store == "redis":
         site.settings["CACHES"] = redis_cache(redis.url)
     counting = RATE_ALGORITHMS[:4]
-    site.policies("".join(
-        policy(name=name, where=f'paths = ["/api/users/{name}"]', limits=f'{{ rate = "100/month", algorithm = "{name}" }}')
-        for name in counting
-    ))  # fmt: skip
+    site.policies(
+        "".join(
+            policy(
+                name=name,
+                where=f'paths = ["/api/users/{name}"]',
+                limits=f'{{ rate = "100/month", algorithm = "{name}" }}',
+            )
+            for name in counting
+        )
+    )
     web = site.serve(kind, workers, *(["--preload"] if kind == "gunicorn" else []))
     for name in counting:
         assert web.burst(f"/api/users/{name}", 800, 100) == {200: 100, 429: 700}
@@ -52,7 +58,8 @@ def test_running_a_paid_api(redis_site, kind):
             policy("5/m", path, f'paths = ["{path}"]', key="ip", count=["login_failed"]) for path in logins
         )
     )
-    credentials = json.loads(site.run("""
+    credentials = json.loads(
+        site.run("""
         import json
         from django.test import Client
         from rest_framework.authtoken.models import Token
@@ -64,9 +71,11 @@ def test_running_a_paid_api(redis_site, kind):
             api.assign_tier(user, "pro" if number % 2 else None)
             (browser := Client()).force_login(user)
             cookie = {"Cookie": browser.cookies.output(["value"], "").strip()}
-            found.append(cookie if number < 2 else {"Authorization": f"Token {Token.objects.create(user=user)}"})
+            token = {"Authorization": f"Token {Token.objects.create(user=user)}"}
+            found.append(cookie if number < 2 else token)
         print(json.dumps(found))
-    """))  # fmt: skip
+    """)
+    )
     web = site.serve(kind)
 
     def passed(which):
@@ -120,9 +129,10 @@ def test_under_asgi_waiters_and_clients_that_leave(redis_site, redis):
         + policy(name="ninja", where='paths = ["/api/ninja/*"]', limits=shaper)
         + policy(name="slot", where='paths = ["/api/plain", "/api/*stream", "/api/health"]', limits=SLOT)
     )
-    key = site.run(
-        "from rest_framework.authtoken.models import Token\nprint(Token.objects.create(user=Member.objects.create()))"
-    )
+    key = site.run("""
+        from rest_framework.authtoken.models import Token
+        print(Token.objects.create(user=Member.objects.create()))
+    """)
     web = site.serve("uvicorn", 1)
 
     with ThreadPoolExecutor(4) as pool:

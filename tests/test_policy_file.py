@@ -132,6 +132,8 @@ def test_an_import_keeps_what_operators_added_and_prune_will_not_take_it(load):
     )
     assert (models.TierAssignment.objects.count(), models.Override.objects.count()) == (3, 1)
     with pytest.raises(CommandError, match="policy api: it has overrides"):
+        load("[policies]", "--prune")
+    with pytest.raises(CommandError, match="The file is empty"):
         load("", "--prune")
     with pytest.raises(CommandError, match="tier free: it has assignments"):
         load(policy(), "--prune")

@@ -17,6 +17,10 @@ class Command(BaseCommand):
     def handle(self, *, file: Path, dry_run: bool, prune: bool, **options: Any) -> None:
         try:
             with file.open("rb") as stream:
+                if prune and not stream.peek(1):  # As a failed export leaves it.
+                    raise document.BadPolicyFile(
+                        "The file is empty. To prune everything, write [policies] in it."
+                    )
                 changes = storage.save(document.read(stream), prune=prune, dry_run=dry_run)
         except (OSError, document.BadPolicyFile) as error:
             raise CommandError(f"{file}: {getattr(error, 'strerror', error)} Nothing was changed.") from None

@@ -1,0 +1,73 @@
+"""Requests a second and p99 under wrk, for one gunicorn or uvicorn worker. wrk shares the machine."""
+
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from statistics import median
+
+from tests.programs import program
+from tests.servers import PostgreSQL, Redis, Server, free_port
+
+from .compare import environment
+from .job import Job
+
+MANY = {"limits": ((10**9, 60),)}
+SERVERS = {
+    "gunicorn": (
+        "-b 127.0.0.1:{port} --threads 8 --no-control-socket",
+        {
+            "ours, logging on": Job("middleware", "fixed_window", log=True, **MANY),
+            "django-ratelimit": Job("django-ratelimit", **MANY),
+            "throttled-py": Job("throttled-py", "fixed_window", **MANY),
+        },
+    ),
+    "uvicorn": (
+        "--port {port} --no-access-log --lifespan off",
+        {
+            "ours, logging on": Job("middleware", "fixed_window", log=True, callers=1, **MANY),
+            "limits.aio": Job("limits", "redispy", callers=1, **MANY),
+        },
+    ),
+}
+
+
+def load(url):
+    """Requests a second, and p99 in milliseconds."""
+    command = [program("wrk"), "-t1", "-c32", "-d3s", "--latency", url]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert "Non-2xx" not in output, output
+    value, unit = re.search(r"99%\s+([\d.]+)(\w+)", output).groups()
+    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), float(value) * {
+        "us": 0.001,
+        "ms": 1,
+        "s": 1000,
+    }[unit]
+
+
+def main():
+    with Redis() as redis, PostgreSQL("-N", "100") as postgres:
+        for kind, (options, jobs) in SERVERS.items():
+            with ExitStack() as stack:
+                urls = {}
+                for number, (name, job) in enumerate(jobs.items()):
+                    port = free_port()
+                    command = [
+                        sys.executable,
+                        "-m",
+                        kind,
+                        "benchmarks.site:application",
+                        *options.format(port=port).split(),
+                    ]
+                    stack.enter_context(Server(command, port, env=environment(job, redis, postgres, number)))
+                    urls[name] = f"http://127.0.0.1:{port}/timed/"
+                urls["no limiter"] = f"http://127.0.0.1:{port}/bare/"
+                rounds = [{name: load(url) for name, url in urls.items()} for _ in range(6)][1:]
+            print(f"\n{kind:<24}requests/s  p99 ms")
+            for name in urls:
+                rate, p99 = (median(one[name][column] for one in rounds) for column in (0, 1))
+                print(f"  {name:<22}{rate:10,.0f}{p99:8.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
