@@ -35,17 +35,14 @@ def generate(callers: list[tuple[str, str]]) -> None:
             ):
                 outcomes = {"api": outcome} | ({"orders-trial": trial} if route == "/api/orders/" else {})
                 verdicts = tuple(
-                    (one, int(one == Outcome.ALLOWED), 1, name, subject, tier, False)
+                    rows.Verdict(one, int(one == Outcome.ALLOWED), 1, name, subject, tier, False)
                     for name, one in outcomes.items()
                 )
                 if count:
-                    tally[
-                        second,
-                        route,
-                        "(generated history)",
-                        "GET",
-                        429 if outcome == Outcome.REFUSED else 200,
-                        verdicts,
-                    ] = [count, 0]
+                    status = 429 if outcome == Outcome.REFUSED else 200
+                    tally[rows.Event(second, route, "(generated history)", "GET", status, verdicts)] = [
+                        count,
+                        0,
+                    ]
     rows.write_batch(rows.new_batch_id(), tally)
     rollups.aggregate()

@@ -10,10 +10,10 @@ from . import models
 from .conf import config
 from .core.counters import RESET, Charge
 from .core.decision import Decision
-from .core.rules import Rule, charges_for
+from .core.rules import Rule, charges_for, without_slots
 from .http.bindings import checked_cost
 from .http.closing import aclose, close
-from .http.decorated import all_rules
+from .http.decorated import all_declarations, all_rules
 from .http.guard import ledger_of
 from .http.ledger import Entry, Ledger
 from .http.refusals import refusal_status
@@ -76,11 +76,10 @@ def peek(policy: str, subject: Any, cost: int = 1, tier: str | None = None) -> D
 def reset(policy: str, subject: Any) -> None:
     """Give the subject a fresh quota and lift any penalty. Raises StoreError if the store is down."""
     known, subject = catalog(), as_subject(subject)
-    variants = [rule for name, rule in all_rules(known.snapshot).items() if name.startswith(f"{policy}[")]
-    for rule in variants or [_rule(known, policy)]:
-        counters = rule.every_counter(known.overrides(rule, subject))
-        # Slots belong to requests that are still running.
-        charges = charges_for((counter for counter in counters if counter.kind != "concurrency"), subject, 0)
+    names = {policy, *(one.name for one in all_declarations() if one.group == policy)}
+    rules = [rule for name, rule in all_rules(known.snapshot).items() if name in names]
+    for rule in rules or [_rule(known, policy)]:
+        charges = charges_for(without_slots(rule.every_counter(known.overrides(rule, subject))), subject, 0)
         store().run(RESET, charges)
         if any(charge.store_failed for charge in charges):
             raise StoreError("The store is down, so nothing was reset.")

@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 from . import models
 from .conf import config, unknown_entries
 from .http.decorated import missing_policies
-from .http.frameworks import Route, endpoints, routes
+from .http.frameworks import Route, endpoints, routes, view_class_of
 from .http.headers import style
 from .policies.storage import policy_database, rows
 from .runtime.store import NO_STORE, NoSharedStore, configured_store
@@ -95,6 +95,8 @@ def check_cors(**kwargs: Any) -> Iterator[CheckMessage]:
 
 def _unseen_callers(route: Route) -> set[str]:
     """The authenticators that run inside a view that has no throttle to see their result."""
+    if getattr(view_class_of(route.view), "__name__", "") == "ObtainAuthToken":
+        return set()  # DRF's login view has no throttles, and its callers are anonymous anyway.
     return {
         "basic" if "BasicAuthentication" in bases else "token"
         for endpoint in endpoints(route.view)

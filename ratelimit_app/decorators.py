@@ -10,7 +10,7 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from .conf import config
 from .http.bindings import Stage
 from .http.decorated import MARK, Spec, class_name, method_group
-from .http.frameworks import endpoints
+from .http.frameworks import endpoints, view_class_of
 from .http.guard import aguard, guard
 from .policies.catalog import Catalog
 from .policies.declared import fitted
@@ -73,7 +73,7 @@ class _Stack:
         self.view, self.specs = view, specs
         self.wrapper: Any = None
         self.runs_host_code = any(spec.runs_host_code for spec in specs)
-        original = inspect.unwrap(view, stop=lambda inner: isinstance(inner, partial) or _view_class(inner))
+        original = inspect.unwrap(view, stop=lambda inner: isinstance(inner, partial) or view_class_of(inner))
         bound = getattr(original.func if isinstance(original, partial) else original, "__self__", None)
         self.name = getattr(original, "__name__", type(original).__name__)
         self.is_async = iscoroutinefunction(view)
@@ -82,7 +82,7 @@ class _Stack:
             self.group = method_group(bound.__class__, self.name)
             self.is_async |= _dispatches_async(bound, self.name)
             return
-        view_class = _view_class(original)
+        view_class = view_class_of(original)
         name = getattr(original, "__qualname__", self.name)
         self.group = fitted(class_name(view_class) if view_class else f"{original.__module__}.{name}")
         self.before_throttle = (
@@ -98,19 +98,17 @@ class _Stack:
         else:
             request, group = args[1], method_group(args[0].__class__, self.name)
         request.limited = getattr(request, "limited", False)
-        bindings = []
+        bindings: list[Any] = []
         for spec in self.specs:
-            if binding := spec.binding(spec.group or group, request, known.snapshot):
+            if self.before_throttle and spec.runs_host_code:  # Its rate may depend on the user.
+                bindings.append(partial(spec.binding, spec.group or group, snapshot=known.snapshot))
+            elif binding := spec.binding(spec.group or group, request, known.snapshot):
                 bindings.append(binding)
         return request, Stage.before_throttle(bindings) if self.before_throttle else Stage(tuple(bindings))
 
     def unlimited(self, /, *args: Any, **kwargs: Any) -> Any:
         (args[0] if hasattr(args[0], "META") else args[1]).limited = False
         return self.view(*args, **kwargs)
-
-
-def _view_class(view: Any) -> Any:
-    return getattr(view, "view_class", None) or getattr(view, "cls", None)
 
 
 def _dispatches_async(instance: Any, method: str) -> bool:

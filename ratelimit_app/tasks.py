@@ -1,34 +1,33 @@
 """Celery tasks. Importing this module, as autodiscovery does, also schedules them."""
 
-from typing import Any
+from importlib.util import find_spec
 
-from celery import current_app, shared_task
-from celery.signals import worker_process_shutdown
+if find_spec("celery"):  # Other task queues import every app's tasks module too.
+    from typing import Any
 
-from .usage import recorder, retention, rollups
+    from celery import current_app, shared_task
+    from celery.signals import worker_process_shutdown
 
+    from .usage import recorder, retention, rollups
 
-@shared_task(ignore_result=True)
-def aggregate_usage() -> int:
-    return rollups.aggregate()
+    @shared_task(ignore_result=True)
+    def aggregate_usage() -> int:
+        return rollups.aggregate()
 
+    @shared_task(ignore_result=True)
+    def prune_request_logs() -> tuple[int, int]:
+        return retention.prune()
 
-@shared_task(ignore_result=True)
-def prune_request_logs() -> tuple[int, int]:
-    return retention.prune()
+    def _schedule(sender: Any, **kwargs: Any) -> None:
+        scheduled = {entry["task"] for entry in sender.conf.beat_schedule.values()}
+        for task, seconds in (("aggregate_usage", 60), ("prune_request_logs", 3600)):
+            name = f"{__name__}.{task}"
+            if name not in scheduled:  # The project's own entry wins.
+                sender.add_periodic_task(seconds, sender.signature(name), name=name, expires=seconds)
 
+    if current_app.finalized:
+        _schedule(current_app)
+    else:
+        current_app.on_after_finalize.connect(_schedule)
 
-def _schedule(sender: Any, **kwargs: Any) -> None:
-    scheduled = {entry["task"] for entry in sender.conf.beat_schedule.values()}
-    for task, seconds in (("aggregate_usage", 60), ("prune_request_logs", 3600)):
-        name = f"{__name__}.{task}"
-        if name not in scheduled:  # The project's own entry wins.
-            sender.add_periodic_task(seconds, sender.signature(name), name=name, expires=seconds)
-
-
-if current_app.finalized:
-    _schedule(current_app)
-else:
-    current_app.on_after_finalize.connect(_schedule)
-
-worker_process_shutdown.connect(recorder.drain)  # Pool processes skip atexit.
+    worker_process_shutdown.connect(recorder.drain)  # Pool processes skip atexit.

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import models
 from .core import clock
+from .core.policy import ANONYMOUS
 from .policies import document, storage
 from .runtime.complaints import forget_complaints
 from .runtime.engine import engine, store
@@ -24,8 +25,15 @@ def policies(toml: str) -> ExitStack:
     before, _ = storage.load()
     _save(document.parse(toml))
     undo = ExitStack()
+    undo.callback(_remove_tiers_but, before)
     undo.callback(_save, before)
     return undo
+
+
+def _remove_tiers_but(wanted: document.Document) -> None:
+    added = storage.rows(models.Tier).exclude(name__in=[ANONYMOUS, *wanted.tiers])
+    storage.rows(models.TierAssignment).filter(tier__in=added).delete()
+    added.delete()
 
 
 def _save(wanted: document.Document) -> None:

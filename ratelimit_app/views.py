@@ -9,7 +9,6 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from .api import set_cost
 from .conf import config
 from .core.rates import DAY
 from .http.admission import identify
@@ -18,8 +17,9 @@ from .http.decorated import all_rules
 from .http.guard import ledger_of
 from .http.identity import caller, tier_of
 from .http.keys import user_key
-from .http.standing import Standing, standings
+from .policies.declared import declared_policies
 from .policies.source import catalog
+from .support.standing import Standing, standings
 from .usage import calendar, metrics
 from .usage.reports import Report
 
@@ -27,12 +27,21 @@ RECENT_DAYS = 30
 
 
 def usage_of(request: Any) -> dict[str, Any]:
-    """The caller's tier, limits and recent usage. The request itself becomes free."""
-    set_cost(request, 0)
-    if ledger := ledger_of(request):
-        ledger.later = ()
+    """The caller's tier, limits and recent usage."""
+    _make_free(request)
     known = catalog()
-    rules = [rule for _, rule in sorted(all_rules(known.snapshot).items()) if _is_callers_own(rule.policy)]
+    every, in_code = all_rules(known.snapshot), declared_policies()
+    # A decorator's key function cannot be called from here.
+    unknowable = {
+        name
+        for name, rule in every.items()
+        if not rule.policy.key and name in in_code and not in_code[name].key
+    }
+    rules = [
+        rule
+        for name, rule in sorted(every.items())
+        if name not in unknowable and _is_callers_own(rule.policy)
+    ]
     claims = [
         (entry.rule, entry.subject, entry.tier)
         for entry in identify(known, request, [bind_saved(rule) for rule in rules])
@@ -58,8 +67,18 @@ def usage_of(request: Any) -> dict[str, Any]:
                 recent.get((standing.subject, standing.rule.name), {}) if standing.subject in own else None,
             )
             for standing in standings(known, claims)
+            # The names of views that the caller has not used are none of their business.
+            if standing.rule.name in known.snapshot.rules or any(gauge.used for gauge in standing.gauges)
         ],
     }
+
+
+def _make_free(request: Any) -> None:
+    """Except for policies that name this very view, which is how an operator limits it."""
+    if ledger := ledger_of(request):
+        view = request.resolver_match.view_name
+        ledger.true_costs |= {one.rule.name: 0 for one in ledger.entries if view not in one.rule.policy.views}
+        ledger.later = tuple(one for one in ledger.take_later(request) if view in one.rule.policy.views)
 
 
 def _is_callers_own(policy: Any) -> bool:

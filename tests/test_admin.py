@@ -3,6 +3,7 @@ import re
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.core.management import CommandError
+from django.db import OperationalError, connection
 
 from ratelimit_app import api, models
 
@@ -35,12 +36,12 @@ def as_opened(page):
 
 def test_a_policy_typed_loosely_is_enforced_and_read_back(limits, operator):
     typed = form(
-        " 3 per Minute", paths=" /api/plain \r\n\r\n/api/a,b, /nowhere/*", views="plain, nothing", key="IP"
+        " 3 per Minute", paths=" /api/plain \r\n\r\n/api/a,*, /nowhere/*", views="plain, nothing", key="IP"
     )
     saved = operator.post(f"{ADMIN}policy/add/", typed, follow=True)
     assert passes(operator) == 3
     assert "3 in any minute" in saved.text
-    assert re.findall(r"“(\S+)” matches no route", saved.text) == ["nothing", "/api/a,b", "/nowhere/*"]
+    assert re.findall(r"“(\S+)” matches no route", saved.text) == ["nothing", "/api/a,*", "/nowhere/*"]
 
 
 @pytest.mark.parametrize(
@@ -251,4 +252,51 @@ def test_a_policy_links_to_the_simulator(limits, operator):
         "simulations"
     ]
     assert operator.get(url).context["cards"][3]["share"] == "100%"
-    assert "over 10,000 requests" in operator.get(f"{ADMIN}simulation/?rate=99999/s").text
+    assert "too large" in operator.get(f"{ADMIN}simulation/?rate=99999/s").text
+
+
+def test_an_api_key_with_a_colon_is_blocked_by_its_digest(limits, operator):
+    limits.policies(policy(key="header:X-Api-Key"))
+    passes(operator, count=1, HTTP_X_API_KEY="id:hush")
+    assert "hush" not in operator.post(f"{ADMIN}subject/", {"who": "id:hush"})["Location"]
+    operator.post(f"{ADMIN}accessrule/add/", {"subject": "id:hush", "action": "deny"})
+    assert operator.get("/api/plain/", HTTP_X_API_KEY="id:hush").status_code == 403
+
+
+def test_a_malformed_policy_is_explained_and_harms_no_other(limits, operator):
+    limits.policies(policy())
+    broken = models.Policy.objects.create(name="broken", paths=5)
+    assert passes(operator) == 2
+    assert "Invalid" in operator.get(f"{ADMIN}policy/").text
+    assert "5 is not a list" in operator.get(f"{ADMIN}policy/{broken.pk}/change/").text
+    with pytest.raises(CommandError, match=r"broken\.paths"):
+        command("ratelimit_export")
+
+
+def test_an_override_that_could_never_apply_is_refused(limits, operator):
+    limits.policies(policy(key="ip"))
+    typed = {"subject": "operator", "policy": models.Policy.objects.get().pk, "rate": "9/m"}
+    assert "counts by ip" in operator.post(f"{ADMIN}override/add/", typed).text
+
+
+def test_a_preview_uses_settled_costs_and_leaves_out_the_exempt(limits, operator):
+    limits.policies(policy("9999/d", key="ip"))
+    models.AccessRule.objects.create(subject="net:192.0.2.1/32", action="allow")
+    for address in ("192.0.2.1", "192.0.2.2"):
+        passes(operator, "/api/plain/?cost=500", REMOTE_ADDR=address)
+    shown = operator.post(
+        f"{ADMIN}policy/preview/?id={models.Policy.objects.get().pk}", form("1000/d")
+    ).context
+    assert (shown["after"], shown["suggestions"][0][0].for_99) == ({"requests": 8, "subjects": 1}, 5000)
+
+
+def test_policies_and_counters_can_be_managed_without_the_log_database(limits, operator):
+    def without_logs(run, sql, *arguments):
+        if re.search("requestlog|notice", sql):
+            raise OperationalError("down")
+        return run(sql, *arguments)
+
+    limits.policies(policy())
+    with connection.execute_wrapper(without_logs):
+        assert "cannot be read" in operator.get(f"{ADMIN}policy/").text
+        assert "2 in any minute" in operator.post(f"{ADMIN}subject/", {"who": "192.0.2.1"}, follow=True).text

@@ -198,7 +198,7 @@ def test_a_million_one_off_addresses(kind, tmp_path, monkeypatch):
     for number in range(1_000_000):  # 100 a second, so 6,000 matter at a time.
         desk.at(number / 100).run(limit, subject=f"ip:{number * 7919 % 1_000_000}")
     if kind == "memory":
-        kept = len(desk.store)
+        kept = len(desk.store._states)
     else:
         (kept,) = sqlite3.connect(tmp_path / "counters").execute("SELECT count(*) FROM states").fetchone()
         print(f"\nthe file is {(tmp_path / 'counters').stat().st_size / 1e6:.1f} MB", end="")

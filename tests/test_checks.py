@@ -3,6 +3,7 @@ from django.core.checks import run_checks
 from django.urls import path
 from ninja import NinjaAPI
 from rest_framework.authentication import BasicAuthentication, SessionAuthentication
+from rest_framework.authtoken.views import obtain_auth_token
 
 from ratelimit_app.checks import MIDDLEWARE
 
@@ -26,6 +27,7 @@ def test_a_sound_project_is_quiet():
         ({"TRUSTED_PROXIES": ["10.0.0.300"]}, "E002", "a list of networks"),
         ({"CACHE": "other"}, "E002", "an alias in CACHES"),
         ({"KEYS": {"tenant": "no.such.function"}}, "E002", "No module named 'no'"),
+        ({"STORE_URL": "redis://host?ssl_cert_reqs=none"}, "E002", "and options"),
         ({"STORE_URL": "http://:hush@host"}, "E002", "must start with redis://"),
         ({"STORE_URL": "redis://user:hush/word@host"}, "E002", "check its port"),
     ],
@@ -60,6 +62,11 @@ def test_a_cors_list_that_hides_our_headers(settings):
 def test_a_drf_view_needs_the_throttle_to_see_tokens(settings, options, codes):
     settings.ROOT_URLCONF = (path("", apis.Orders.as_view(throttle_classes=[], **options)),)
     assert list(found()) == codes
+
+
+def test_drfs_own_login_view_passes(settings):
+    settings.ROOT_URLCONF = (path("", obtain_auth_token),)
+    assert found() == {}
 
 
 def test_a_ninja_operation_needs_it_too(settings):

@@ -169,3 +169,11 @@ def test_a_policy_broken_behind_the_validation_keeps_its_last_form(limits, clien
     models.Policy.objects.get().save()
     assert passes(client) == 1
     assert "'lots' is not a rate" in caplog.text
+
+
+def test_test_policies_can_be_scoped_to_a_block(limits):
+    limits.policies(policy("1/m"))
+    with limits.policies(TIERS + policy("2/m")):
+        api.assign_tier("tenant:a", "pro")
+        assert api.peek("api", "a").remaining == 2
+    assert (api.peek("api", "a").remaining, models.Tier.objects.count()) == (1, 0)

@@ -218,3 +218,18 @@ def test_the_api_reaches_a_declared_policy(limits, client):
 def test_a_mistake_is_an_error_at_import(arguments, message):
     with pytest.raises(InvalidPolicy, match=message):
         ratelimit(**arguments)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("other", [{"block": False}, {"count": ["401"]}])
+def test_a_softer_decorator_does_not_cancel_a_hard_one(limits, rf, other, order):
+    outer, inner = [ratelimit("both", "ip", "2/m", **other), ratelimit("both", "ip", "4/m")][::order]
+    view = outer(inner(ok))
+    assert admitted(view, rf.get("/")) == 4
+    limits.policies(policy("3/m", "both", ""))
+    assert admitted(view, rf.get("/")) == 3
+
+
+def test_a_rate_function_that_never_returns_still_limits(limits, rf):
+    view = ratelimit("broken", rate=lambda group, request: 1 / 0, algorithm="leaky_bucket", burst=50)(ok)
+    assert admitted(view, rf.get("/"), 70) == 60

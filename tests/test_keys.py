@@ -121,3 +121,15 @@ def test_project_code_that_raises_neither_lifts_the_limit_nor_leaks(settings, li
     assert passes(client, HTTP_X_SECRET="hush") == 2
     assert caplog.text.count("raised KeyError") == 2
     assert "hush" not in caplog.text
+
+
+def test_a_body_that_reads_two_ways_cannot_choose_its_subject(limits, client):
+    limits.policies(policy(key="post:username"))
+    bodies = [f'{{"username": "sam", "x": "&username={number}&"}}' for number in range(5)]
+    assert [client.post("/api/plain/", body, FORM).status_code for body in bodies] == [
+        200,
+        200,
+        429,
+        429,
+        429,
+    ]

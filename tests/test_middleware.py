@@ -242,3 +242,16 @@ def test_disabled_limits_nothing(settings, limits, caller):
     limits.policies(policy("0/s"))
     assert passes(caller, "/api/search/") == 10
     assert api.hit("api", "user:1").allowed
+
+
+def test_a_slot_comes_back_when_outer_middleware_drops_the_stream(settings, limits, caller):
+    settings.MIDDLEWARE = ["django.middleware.http.ConditionalGetMiddleware", *settings.MIDDLEWARE]
+    limits.policies(policy(limits=SLOT))
+    assert statuses(caller, "/api/stream/", 3, headers={"If-None-Match": '"same"'}) == [304] * 3
+
+
+def test_a_full_waiting_room_starts_no_penalty(settings, limits, client):
+    settings.RATELIMIT = {"MAX_WAITING": 0}
+    limits.policies(policy(limits='{ rate = "10/s", algorithm = "leaky_bucket", burst = 20 }', penalty="15m"))
+    client.get("/api/plain/")
+    assert client.get("/api/plain/")["Retry-After"] == "1"

@@ -274,7 +274,10 @@ def test_the_script_agrees_with_the_python_algorithms(redis, monkeypatch, polici
         elif operation == RESTORE:
             charges = [charge for charge in charges if charge.counter.kind == "fixed_window"]
         if charges:
-            twins = [type(one)(one.counter, one.subject, one.cost, one.room, one.mark) for one in charges]
+            twins = [
+                type(one)(one.counter, one.subject, one.cost, one.room, one.ticket, one.charged_at)
+                for one in charges
+            ]
             script.run(operation, charges)
             python.run(operation, twins)
             assert [(tuple(one.reading), one.taken) for one in charges] == [
@@ -339,7 +342,7 @@ def test_expired_counters_leave_local_stores(kind, tmp_path, monkeypatch):
     for number in range(20_000):
         desk.at(number / 500).run(limit, subject=f"ip:{number * 7919 % 20_000}")
     if kind == "memory":
-        assert len(desk.store) < 2000
+        assert len(desk.store._states) < 2000
     else:
         assert (
             sqlite3.connect(tmp_path / "counters").execute("SELECT count(*) FROM states").fetchone()[0] < 2000

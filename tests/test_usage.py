@@ -12,7 +12,7 @@ from ratelimit_app import api, models
 from ratelimit_app.policies.source import catalog
 from ratelimit_app.runtime.engine import engine, store
 from ratelimit_app.runtime.process import start_afresh
-from ratelimit_app.usage import recorder, reports, restoring, retention, rollups
+from ratelimit_app.usage import metrics, recorder, reports, restoring, retention, rollups
 
 from .calls import command, passes, policy, report
 
@@ -191,8 +191,25 @@ def test_quotas_are_restored_but_a_reset_stays_reset(limits, aggregated):
     if aggregated:
         rollups.aggregate()
     start_afresh(store, engine)
-    assert [restoring.restore(catalog()) for _ in range(2)] == [4, 0]
+    assert [restoring.restore(catalog(), catalog().snapshot.rules.values()) for _ in range(2)] == [4, 0]
     used = [
         [charge.used for charge in api.peek("api", who).charges] for who in ("kept", "reset", "last month")
     ]
     assert used == [[25, 5, 0], [4, 2, 0], [0, 0, 0]]
+
+
+def test_a_policy_by_address_does_not_hide_the_tier(limits, client, member):
+    limits.policies(
+        "tiers.free.default = true\n" + policy("9/m") + policy("4/m", "address", key="ip", cost=2)
+    )
+    client.force_login(member())
+    passes(client, count=5)
+    assert report("tier") == {"free": (2, 3, 4)}
+    assert "(another)" in command("ratelimit_status", "sam")
+
+
+def test_broken_metrics_do_not_stop_the_log(limits, monkeypatch):
+    monkeypatch.setattr(metrics, "_counters", lambda: open("/no/such/directory"))  # noqa: SIM115
+    limits.policies(policy())
+    api.hit("api", "job")
+    assert report() == {"api": (1, 0, 1)}

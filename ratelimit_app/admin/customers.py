@@ -13,13 +13,13 @@ from django.utils.translation import gettext_lazy as _
 from .. import models
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
-from ..http.lookup import tier_and_reason
 from ..models.policies import LIMIT_FIELDS
-from ..policies.customers import unexpired
+from ..policies.customers import override_limit, unexpired
 from ..policies.people import find_subject
 from ..policies.source import catalog
 from ..policies.subjects import network_subject
 from ..policies.words import in_words
+from ..support.lookup import can_count, tier_and_reason
 from .base import NamesSubjects
 from .policy_forms import LimitFieldsForm, error_text
 from .widgets import SubjectField
@@ -75,10 +75,17 @@ class OverrideForm(LimitFieldsForm):
     def clean(self) -> None:
         super().clean()
         subject, policy = self.cleaned_data.get("subject"), self.cleaned_data.get("policy")
-        for other in (
-            _other_overrides(subject, policy, self.instance.pk) if self.limit and subject and policy else ()
-        ):
-            if self.limit and (other.period, other.unlimited) == (self.limit.period, self.limit.unlimited):
+        if not (self.limit and subject and policy):
+            return
+        rule = catalog().snapshot.rules.get(policy.name)
+        is_routed = rule and (rule.policy.paths or rule.policy.views)  # Code can pass any subject.
+        if rule and is_routed and rule.policy.key and not can_count(rule, subject):
+            message = _("This policy counts by %s, so it never sees that subject.") % " + ".join(
+                rule.policy.key
+            )
+            raise ValidationError({"subject": message})
+        for other in _other_overrides(subject, policy, self.instance.pk):
+            if (other.period, other.unlimited) == (self.limit.period, self.limit.unlimited):
                 raise ValidationError(
                     _("This subject already has an override of that period in this policy.")
                 )
@@ -86,11 +93,8 @@ class OverrideForm(LimitFieldsForm):
 
 def _other_overrides(subject: str, policy: models.Policy, own_id: Any) -> list[Limit]:
     others = policy.overrides.filter(subject=subject).exclude(pk=own_id).order_by("id")
-    return [
-        Limit.parse(*fields)
-        for until, *fields in others.values_list("until", *LIMIT_FIELDS)
-        if unexpired(until)
-    ]
+    live = (fields for until, *fields in others.values_list("until", *LIMIT_FIELDS) if unexpired(until))
+    return [limit for fields in live if (limit := override_limit(*fields))]
 
 
 def _resulting_limits(subject: str, policy: models.Policy, overrides: list[Limit]) -> str:

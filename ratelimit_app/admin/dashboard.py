@@ -18,17 +18,17 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import models
 from ..core.rates import DAY
-from ..models.usage import Outcome
-from ..policies.people import find_subject, with_names
+from ..policies.people import with_names
+from ..support.lookup import reported_subject
 from ..usage import calendar, recorder
 from ..usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from .base import ReadOnlyAdmin
 from .charts import chart
 from .notices import set_up_notices, usage_notices
+from .panels import LABELS, Panels
 from .policy_forms import error_text
 
 MAX_DAYS = 800
-_TOP = 10
 
 
 class FilterForm(forms.Form):
@@ -55,7 +55,9 @@ class FilterForm(forms.Form):
             calendar.midnight(data.pop("last") + timedelta(days=1)),
         )
         return Report(
-            since=since, until=until, **data | {"subject": find_subject(data["subject"]) or data["subject"]}
+            since=since,
+            until=until,
+            **data | {"subject": data["subject"] and reported_subject(data["subject"])},
         )
 
 
@@ -99,64 +101,13 @@ class DashboardAdmin(ReadOnlyAdmin):
     def figures(self, report: Report, query: Any, ranked: bool) -> dict[str, Any]:
         hours = list(report.rows("hour"))
         totals = {name: sum(hour[name] for hour in hours) for name in COLUMNS}
-        later = not ranked and report.is_large() and self.url("dailyusage_changelist", **query, ranked=1)
-        policies = list(report.rows("policy"))
-        in_log = {
-            "time__gte": report.since, "time__lt": report.until, "policy": report.policy,
-            "subject": report.subject, "tier": report.tier, "route": report.endpoint,
-        }  # fmt: skip
-
-        def panel(
-            title: Any, by: str, rows: Any, columns: tuple[str, ...], outcome: int | None = None
-        ) -> dict[str, Any]:
-            rows = sorted(rows, key=lambda row: -sum(row[name] for name in columns))[:_TOP]
-            most = max((sum(row[name] for name in columns) for row in rows), default=0)
-            return {
-                "title": title,
-                "columns": [_LABELS[name] for name in columns],
-                "csv": self.url("dailyusage_csv", **query, by=by),
-                "rows": [
-                    {
-                        "label": row.get("name") or row[by] or _NO_VALUE[by],
-                        "url": row[by] and self.url("dailyusage_changelist", **{**query, by: row[by]}),
-                        "log": row[by]
-                        and self.url(
-                            "requestlog_changelist",
-                            **{**in_log, GROUPINGS[by]: row[by]},
-                            outcome__exact=outcome,
-                        ),
-                        "values": [f"{row[name]:,}" for name in columns],
-                        "share": f"{sum(row[name] for name in columns) / (most or 1):.3f}",
-                    }
-                    for row in (with_names(iter(rows)) if by == "subject" else rows)
-                ],
-            }
-
-        def subjects(title: Any, column: str, outcome: int | None = None) -> dict[str, Any]:
-            rows = report.rows("subject", column, _TOP) if totals[column] and not later else []
-            return panel(title, "subject", rows, (column,), outcome) | {"later": later}
-
-        both = ("allowed", "refused")
-        panels = [
-            subjects(_("Top subjects"), "allowed"),
-            subjects(_("Most refused subjects"), "refused", Outcome.REFUSED),
-            panel(_("Endpoints"), "endpoint", report.rows("endpoint"), both),
-            panel(_("Policies"), "policy", policies, both),
-            panel(_("Tiers"), "tier", report.rows("tier"), both),
-        ]
-        if shadows := [row for row in policies if row["would_refuse"]]:
-            panels.append(panel(_("Shadow policies"), "policy", shadows, ("would_refuse",), Outcome.SHADOWED))
-            panels.append(subjects(_("Subjects that they would refuse"), "would_refuse", Outcome.SHADOWED))
+        shown = [name for name in LABELS if totals[name] or name in ("allowed", "delayed", "refused", "cost")]
         return {
             "is_empty": not hours,
-            "tiles": [
-                (name, label, f"{totals[name]:,}")
-                for name, label in _LABELS.items()
-                if totals[name] or name in COLUMNS[:4]
-            ],
+            "tiles": [(name, LABELS[name], f"{totals[name]:,}") for name in shown],
             "chart": _over_time(report, hours),
-            "panels": panels,
-            "log_url": self.url("requestlog_changelist", **in_log),
+            "panels": Panels(self.url, report, query, ranked).all(totals),
+            "log_url": self.url("requestlog_changelist", **report.filters()),
         }
 
     def download(self, request: Any) -> Any:
@@ -172,17 +123,6 @@ class DashboardAdmin(ReadOnlyAdmin):
             content_type="text/csv; charset=utf-8",
             headers={"Content-Disposition": f'attachment; filename="{name}"'},
         )
-
-
-_LABELS = {
-    "allowed": _("Allowed"),
-    "delayed": _("Delayed"),
-    "refused": _("Refused"),
-    "cost": _("Cost"),
-    "would_refuse": _("Would be refused"),
-    "store_failed": _("Without the store"),
-}
-_NO_VALUE = {"endpoint": _("(no route)"), "tier": _("(none, or not needed)")}
 
 
 async def _in_thread(chunks: Iterator[str]) -> AsyncIterator[str]:

@@ -9,8 +9,8 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import models
 from ..http.decorated import all_rules
-from ..policies.people import find_subject
 from ..policies.source import catalog
+from ..support.lookup import reported_subject
 from .base import NamesSubjects, ReadOnlyAdmin
 from .notices import when
 
@@ -63,4 +63,4 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
 
     def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
         text = search_term.strip()
-        return queryset.filter(subject=find_subject(text) or text) if text else queryset, False
+        return queryset.filter(subject=reported_subject(text)) if text else queryset, False

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
+from django.db import DatabaseError
 from django.utils.formats import date_format
 from django.utils.translation import gettext as _
 
@@ -34,7 +35,11 @@ def set_up_notices() -> Iterator[str]:
         return
     if middleware_position() is None:
         yield _("RateLimitMiddleware is not in MIDDLEWARE, so paths and URL names match nothing.")
-    posted = Notice.objects.in_bulk()
+    try:
+        posted = Notice.objects.in_bulk()
+    except DatabaseError:
+        posted = {}
+        yield _("The request log's database cannot be read.")
     if not _store_is_up():
         yield _("The counter store is down. Each policy is following its rule for that.")
     elif (outage := posted.get(notices.STORE_FAILED)) and outage.time > calendar.now() - DAY:

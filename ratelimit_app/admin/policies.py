@@ -1,5 +1,6 @@
 """The policy list and form, and the table of who gets what."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,16 +25,11 @@ from ..policies.declared import declared_policies
 from ..policies.document import Document
 from ..policies.source import catalog
 from ..policies.words import in_words
+from ..simulation.simulator import MAX_CAP, MAX_REQUESTS
 from .base import BaseAdmin
 from .notices import set_up_notices, unmatched_patterns
 from .policy_forms import BY_ADDRESS, LimitForm, LimitFormSet, PolicyForm, error_text, typed_limits
 from .preview import preview
-
-
-def _saved_rule(name: str) -> Rule | None:
-    """From the database: the catalog does not have what this transaction saved."""
-    policy = storage.load(name=name)[0].policies.get(name)
-    return rule_for(policy) if policy else None
 
 
 def _starting_point(request: Any) -> Policy | None:
@@ -130,11 +126,15 @@ class PolicyAdmin(BaseAdmin):
 
     @admin.display(description=_("Covers"))
     def covers(self, row: models.Policy) -> str:
-        return " ".join([*row.methods, ", ".join([*row.paths, *row.views]) or gettext("where code names it")])
+        if not (rule := catalog().snapshot.rules.get(row.name)):
+            return ""
+        places = ", ".join([*rule.policy.paths, *rule.policy.views]) or gettext("where code names it")
+        return " ".join([*rule.policy.methods, places])
 
     @admin.display(description=_("Counted by"))
     def counted_by(self, row: models.Policy) -> str:
-        return " + ".join(row.key) or gettext("the decorator's key, or user_or_ip")
+        rule = catalog().snapshot.rules.get(row.name)
+        return (" + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")) if rule else ""
 
     @admin.display(description=_("Limits"))
     def limit_summary(self, row: models.Policy) -> str:
@@ -188,22 +188,26 @@ class PolicyAdmin(BaseAdmin):
         form_url: str = "",
         obj: Any = None,
     ) -> Any:
-        rule = _saved_rule(obj.name) if obj and request.method == "GET" else None
-        if rule:
-            cap = next((limit.in_flight for limit in rule.policy.limits if limit.in_flight), None)
-            context["notices"] = self._warnings(rule.policy)
-            context["simulations"] = [
-                (
-                    limit.rate.text,
-                    self.url("simulation_changelist", rate=limit.rate.text, burst=limit.burst, in_flight=cap),
-                )
-                for limit in sorted(
-                    rule.policy.limits, key=lambda one: one.period.seconds if one.period else 0
-                )
-                if limit.rate and limit.rate.amount
-            ][:4]
+        if obj and request.method == "GET":
+            saved, faults = storage.load(name=obj.name)
+            context["notices"] = [f"{fault.field}: {fault.message(gettext)}" for fault in faults.values()]
+            for policy in saved.policies.values():
+                context["notices"] = self._warnings(policy)
+                context["simulations"] = list(self._simulations(policy))[:4]
         context["may_preview"] = self.may_preview(request)
         return super().render_change_form(request, context, add, change, form_url, obj)
+
+    def _simulations(self, policy: Policy) -> Iterator[tuple[str, str]]:
+        """Links for the limits that are small enough to simulate."""
+        cap = next(
+            (limit.in_flight for limit in policy.limits if 0 < (limit.in_flight or 0) <= MAX_CAP), None
+        )
+        for limit in policy.limits:
+            if limit.rate and limit.rate.amount:
+                query = {"rate": limit.rate.text, "burst": limit.burst, "in_flight": cap}
+                query["seconds"] = 4 * limit.rate.period.seconds if limit.rate.amount > 500 else None
+                if limit.rate.amount * 4 <= MAX_REQUESTS:
+                    yield limit.rate.text, self.url("simulation_changelist", **query)
 
     def _warnings(self, policy: Policy) -> list[str]:
         return [

@@ -8,10 +8,11 @@ from ..core.policy import LOGIN_FAILED, Policy
 from ..core.rates import DAY
 from ..http.decorated import all_rules, rule_for
 from ..models import RequestLog
+from ..models.usage import Outcome
 from ..policies.people import names_of
 from ..policies.source import catalog
 from ..policies.words import in_words
-from ..simulation.preview import refusals, suggestions
+from ..simulation.preview import Recorded, refusals, suggestions
 from ..usage import calendar, recorder
 from .notices import when
 
@@ -23,15 +24,13 @@ _LISTED = 15
 def preview(name: str, typed: Policy) -> dict[str, Any]:
     """`name` is the one that the traffic was recorded under."""
     recorder.flush()
-    recorded = RequestLog.objects.filter(policy=name, time__gte=calendar.now() - MAX_DAYS * DAY).order_by(
-        "-time"
-    )
-    traffic = list(recorded.values_list("time", "subject", "tier", "asked", "requests", "status")[:MAX_ROWS])[
-        ::-1
-    ]
+    known, proposed = catalog(), rule_for(typed)
+    recorded = RequestLog.objects.filter(policy=name, time__gte=calendar.now() - MAX_DAYS * DAY)
+    rows = recorded.exclude(outcome=Outcome.STOPPED).order_by("-time", "-id").values_list(*Recorded._fields)
+    newest = list(rows[:MAX_ROWS])
+    traffic = [row for row in map(Recorded._make, reversed(newest)) if not known.access_of(row.subject)]
     if not traffic:
         return {}
-    known, proposed = catalog(), rule_for(typed)
     current = all_rules(known.snapshot).get(name, proposed)
 
     def overrides(subject: str) -> Any:
@@ -39,10 +38,9 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
 
     before = refusals(current, traffic, overrides)
     if typed.cost != current.policy.cost:
-        cost = 1 if typed.cost is None else typed.cost
+        asked = 1 if typed.cost is None else typed.cost
         traffic = [
-            (second, subject, tier, cost, count, status)
-            for second, subject, tier, _, count, status in traffic
+            row._replace(asked=asked, cost=row.cost if row.each != row.asked else 0) for row in traffic
         ]
     after = refusals(proposed, traffic, overrides)
     worst = sorted(
@@ -50,11 +48,11 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
     )[:_LISTED]
     names = names_of(worst)
     return {
-        "since": when(traffic[0][0]),
-        "until": when(traffic[-1][0]),
-        "cut_short": len(traffic) == MAX_ROWS,
-        "requests": sum(row[4] for row in traffic),
-        "subjects": len({row[1] for row in traffic}),
+        "since": when(traffic[0].time),
+        "until": when(traffic[-1].time),
+        "cut_short": len(newest) == MAX_ROWS,
+        "requests": sum(row.requests for row in traffic),
+        "subjects": len({row.subject for row in traffic}),
         "before": {"requests": before.total(), "subjects": len(before)},
         "after": {"requests": after.total(), "subjects": len(after)},
         "worst": [(names.get(subject, subject), before[subject], after[subject]) for subject in worst],

@@ -15,11 +15,11 @@ from django.views.decorators.http import require_POST
 
 from .. import api, models
 from ..core.policy import METHODS
-from ..http import lookup
 from ..policies.people import suggest_usernames
 from ..policies.source import catalog
 from ..policies.subjects import as_subject, network_subject
 from ..policies.words import in_words
+from ..support import lookup
 from .base import ReadOnlyAdmin
 from .notices import when
 from .widgets import subject_input
@@ -99,7 +99,6 @@ class SubjectAdmin(ReadOnlyAdmin):
         return {
             **vars(profile),
             "tier_reason": gettext(profile.tier_reason),
-            "entry": network_subject(profile.subject) or profile.subject,
             "policies": [
                 {
                     **vars(standing),
@@ -129,8 +128,12 @@ class SubjectAdmin(ReadOnlyAdmin):
         policy = request.POST.get("policy", "")
         try:
             api.reset(policy, subject)
-        except (api.UnknownPolicy, api.StoreError) as error:
-            self.message_user(request, str(error), messages.ERROR)
+        except (api.UnknownPolicy, api.StoreError):
+            self.message_user(
+                request,
+                gettext("Nothing was reset: the store is down, or the policy is gone."),
+                messages.ERROR,
+            )
             return
         done = gettext("Reset %(policy)s for %(subject)s") % {"policy": policy, "subject": subject}
         LogEntry.objects.create(

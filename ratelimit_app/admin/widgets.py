@@ -10,8 +10,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
-from ..http.lookup import known_subjects
 from ..policies.people import find_subject, names_of
+from ..support.lookup import subjects_in_use
 
 
 class ListField(forms.CharField):
@@ -30,8 +30,7 @@ class ListField(forms.CharField):
         return self._joiner.join(map(str, value)) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        # A path may hold a comma, but hardly one that a space or a slash follows.
-        separators = r"[\r\n]|,(?=[\s/*])" if self._joiner == "\n" and "/" in (value or "") else r"[\r\n,]"
+        separators = r"[\r\n]|,\s" if self._joiner == "\n" else r"[\r\n,]"  # A path can hold a comma.
         return [item.strip() for item in re.split(separators, super().clean(value)) if item.strip()]
 
     def has_changed(self, initial: Any, data: Any) -> bool:
@@ -80,7 +79,9 @@ class SubjectField(forms.CharField):
     def clean(self, value: Any) -> str | None:
         if not (text := super().clean(value)):
             return None
-        subjects = [named] if (named := find_subject(text)) else known_subjects(text)
+        named, subjects = find_subject(text), subjects_in_use(text)
+        if named and (named in subjects or not subjects):
+            return named
         if len(subjects) > 1:
             raise ValidationError(_("That could be any of these; type one: %s.") % ", ".join(subjects))
         if not subjects:

@@ -15,7 +15,7 @@ Reading = Sequence[int]
 
 DECIDE = 0  # Take every cost if all fit, else none.
 PEEK = 1
-SETTLE = 2  # Add each cost, of either sign, to the charge that `mark` names.
+SETTLE = 2  # Add each cost, of either sign, to an earlier charge.
 RESET = 3
 RESTORE = 4  # Raise what is used to the cost.
 
@@ -62,6 +62,14 @@ class Counter:
     on_calendar: bool
     last_window: tuple[int, int] = (0, 0)
 
+    @property
+    def counts_cost(self) -> bool:
+        return self.kind not in ("concurrency", "penalty")
+
+    @property
+    def refundable(self) -> bool:
+        return self.kind not in ("leaky_bucket", "penalty")
+
     def window(self, now: int) -> tuple[int, int]:
         window = self.last_window
         if not window[0] <= now < window[1]:
@@ -77,7 +85,8 @@ class Charge:
     subject: str
     cost: int
     room: int
-    mark: int = 0  # A concurrency slot's ticket; otherwise, when settling, the time of the charge.
+    ticket: int = 0  # Names a concurrency slot.
+    charged_at: int = 0  # When settling: the time of the charge to change.
     # The store's answer:
     now: int = 0
     reading: Reading = (0, 0, 0, 0)
@@ -99,8 +108,8 @@ class Charge:
 
     def adjustment(self, cost: int) -> "Charge":
         """What to settle to change this charge by `cost`, in the store and window that took it."""
-        mark = self.mark or self.reading[0]
-        return Charge(self.counter, self.subject, cost, self.room, mark, store_failed=self.store_failed)
+        at, failed = self.reading[0], self.store_failed
+        return Charge(self.counter, self.subject, cost, self.room, self.ticket, at, store_failed=failed)
 
 
 Call = tuple[int, list[Charge]]
@@ -111,5 +120,5 @@ def refunds(charges: Sequence[Charge]) -> list[Charge]:
     return [
         charge.adjustment(-charge.cost)
         for charge in charges
-        if charge.taken and charge.cost and charge.counter.kind != "leaky_bucket"
+        if charge.taken and charge.cost and charge.counter.refundable
     ]

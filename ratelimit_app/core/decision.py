@@ -31,11 +31,13 @@ def judge(charges: Sequence[Charge]) -> Decision:
     for charge in charges:
         counter = charge.counter
         left = charge.room - charge.reading[1] - charge.cost
-        if charge.mark and charge.taken:
+        if charge.ticket and charge.taken:
             decision.slots += (charge,)
         if charge.store_failed and counter.policy.on_store_failure != "local":
             if counter.policy.on_store_failure == "closed" and not counter.shadow:
-                return Decision(False, None, 1, 0, (counter.policy.name,), unavailable=True, charges=charges)
+                return Decision(
+                    allowed=False, retry_after=1, violated=(counter.policy.name,), unavailable=True
+                )
         elif left < 0 or (counter.kind == "penalty" and charge.taken):
             _refuse(decision, charge)
         elif counter.visible and decision.allowed:

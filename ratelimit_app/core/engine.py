@@ -102,16 +102,24 @@ class Engine:
             return None
         wait = wait and wait - (now - answered) / clock.SECOND
         return Decision(
-            False, refusal.remaining, wait, 0, refusal.violated, refusal.shadowed, False, refusal.tightest,
-            refusal.charges,
-        )  # fmt: skip
+            allowed=False,
+            remaining=refusal.remaining,
+            retry_after=wait,
+            violated=refusal.violated,
+            tightest=refusal.tightest,
+            charges=refusal.charges,
+        )
 
 
 def without_waiting(charges: list[Charge]) -> list[Charge]:
-    """Make enforced shapers admit only what could leave at once."""
+    """Make enforced shapers admit only what could leave at once. That is no fault to be penalised."""
+    shaped = set()
     for charge in charges:
         if charge.counter.kind == "leaky_bucket" and not charge.counter.shadow:
             charge.room = min(charge.room, charge.cost)
+            shaped.add(charge.counter.group)
+        elif charge.counter.kind == "penalty" and charge.counter.group in shaped:
+            charge.cost = charge.room = 0
     return charges
 
 

@@ -25,11 +25,11 @@ def perform(operation: int, charges: list[Charge], stored: list[State | None], n
         counter, cost, charged_at = charge.counter, charge.cost, state[0]
         if operation == DECIDE:
             if counter.kind == "penalty":
-                charge.taken = counter.group in over and charge.fits
+                charge.taken = counter.group in over and charge.fits and cost > 0
             else:
                 charge.taken = not refused and counter.group not in over
         elif operation == SETTLE:
-            charge.taken, charged_at = True, charge.mark
+            charge.taken, charged_at = True, charge.charged_at
         elif operation == RESTORE:
             cost -= charge.reading[1]
             charge.taken = cost > 0

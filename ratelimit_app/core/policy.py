@@ -43,6 +43,8 @@ class Policy:
         """Build one from values as they were typed, in any letter case and spacing."""
         for field, value in typed.items():
             if field in _TIDY_ITEM:
+                if not isinstance(value, str | list | tuple):
+                    raise InvalidPolicy(field, gettext_noop("%(value)s is not a list."), value=shown(value))
                 items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
                 typed[field] = tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
             elif isinstance(value, str):
@@ -151,8 +153,8 @@ def _check_limits(limits: tuple[Limit, ...]) -> None:
             twins |= (limit.tier, limit.period, "") in seen
         if twins or (limit.rate and (limit.tier, None, "") in seen):
             template = gettext_noop(
-                "Limits for %(tier)s contradict each other at %(limit)s: keep one limit for each period, "
+                "A tier's limits contradict each other at %(limit)s: keep one limit for each period, "
                 "and no rate beside unlimited."
             )
-            what = limit.fields().get("rate", limit.algorithm)
-            raise InvalidPolicy("limits", template, tier=limit.tier or "everyone", limit=what)
+            what = f"{limit.tier} {limit.fields().get('rate', limit.algorithm)}".strip()
+            raise InvalidPolicy("limits", template, limit=what)

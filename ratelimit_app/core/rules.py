@@ -74,7 +74,7 @@ class Rule:
                 label.append(limit.algorithm)
             yield self.counter(limit.algorithm, period, amount, limit.burst or amount or -1, "-".join(label))
         if self.policy.penalty and limits:
-            yield self.counter("penalty", parse_period(self.policy.penalty, "penalty"), 0, 0, self.name)
+            yield self.counter("penalty", parse_period(self.policy.penalty, "penalty"), 1, 1, self.name)
 
     def counter(self, kind: str, period: Period, amount: int, room: int, label: str) -> Counter:
         periodic = kind not in ("concurrency", "penalty")
@@ -97,13 +97,18 @@ class Rule:
         )
 
 
+def without_slots(counters: Iterable[Counter]) -> list[Counter]:
+    """For where no request is running, to take a slot and return it."""
+    return [counter for counter in counters if counter.kind != "concurrency"]
+
+
 def charges_for(counters: Iterable[Counter], subject: str, cost: int) -> list[Charge]:
     charges = []
     for counter in counters:
         if counter.kind == "concurrency":
             charges.append(Charge(counter, subject, 1, counter.room, _tickets.getrandbits(52) + 1))
         else:
-            charges.append(Charge(counter, subject, 0 if counter.kind == "penalty" else cost, counter.room))
+            charges.append(Charge(counter, subject, 1 if counter.kind == "penalty" else cost, counter.room))
     return charges
 
 

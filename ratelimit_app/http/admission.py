@@ -36,13 +36,13 @@ def admit(ledger: Ledger, request: Any, bindings: Sequence[Binding], may_wait: b
     return ledger.accept(decision).allowed
 
 
-async def aadmit(ledger: Ledger, request: Any, bindings: Sequence[Binding], may_wait: bool = True) -> bool:
+async def aadmit(ledger: Ledger, request: Any, bindings: Sequence[Binding]) -> bool:
     if not isinstance(ledger.request, ASGIRequest):  # An async view under WSGI still holds a thread.
-        return await sync_to_async(admit)(ledger, request, bindings, may_wait)
+        return await sync_to_async(admit)(ledger, request, bindings)
     charges = ledger.add(await _aidentify(ledger.catalog, request, bindings))
     if not charges:
         return ledger.accept(NOTHING_TO_DECIDE).allowed
-    decision = ledger.accept(await engine().adecide(charges if may_wait else without_waiting(charges)))
+    decision = ledger.accept(await engine().adecide(charges))
     if decision.delay:
         await asyncio.sleep(decision.delay)
     return decision.allowed

@@ -72,16 +72,20 @@ def bind(
 bind_saved = lru_cache(maxsize=4096)(bind)
 
 
+# Left for a throttle: a binding, or a function that chooses one for the authenticated request.
+Later = Binding | Callable[[Any], Binding | None]
+
+
 @dataclass(slots=True)
 class Stage:
     now: tuple[Binding, ...] = ()
-    later: tuple[Binding, ...] = ()  # Left for a throttle.
+    later: tuple[Later, ...] = ()
 
     @classmethod
-    def before_throttle(cls, bindings: Iterable[Binding]) -> "Stage":
+    def before_throttle(cls, bindings: Iterable[Later]) -> "Stage":
         bindings = tuple(bindings)
-        now = tuple(binding for binding in bindings if not binding.needs_identity)
-        return cls(now, tuple(binding for binding in bindings if binding.needs_identity))
+        now = tuple(one for one in bindings if isinstance(one, Binding) and not one.needs_identity)
+        return cls(now, tuple(one for one in bindings if one not in now))
 
 
 def report_missing(name: str) -> None:

@@ -14,12 +14,17 @@ from ..core.clock import SECOND
 from ..core.policy import ANONYMOUS, METHODS
 from ..models.usage import Outcome
 from ..runtime.engine import engine
+from ..runtime.process import per_process
 from ..usage import alerts
 from ..usage.recorder import recorder
-from ..usage.restoring import restorer
+from ..usage.restoring import Restorer
+from ..usage.rows import Event
+from .decorated import all_rules
 from .identity import looks_anonymous
 from .ledger import Ledger
 from .routing import router
+
+restorer = per_process(lambda: Restorer(all_rules))
 
 
 def close(ledger: Ledger, status: int) -> None:
@@ -47,7 +52,12 @@ def close_after(ledger: Ledger, response: Any) -> None:
         if once.acquire(blocking=False):
             close(ledger, status)
 
+    def close_request(close_files: Callable[[], None] = ledger.request.close) -> None:
+        finish()
+        close_files()
+
     response._resource_closers.append(finish)
+    ledger.request.close = close_request  # Outer middleware may drop this response, as for a 304.
     if not response.streaming:
         response.add_post_render_callback(finish)
     elif isinstance(ledger.request, ASGIRequest):
@@ -91,13 +101,13 @@ def _record(ledger: Ledger, status: int) -> bool:
     if log.wanted and ledger.entries:
         restorer()
         if request is None:
-            event = ("", "api.hit", "", status, ledger.verdicts(""))
+            route, view, method, tier = "", "api.hit", "", ""
         else:
+            route, view = router().label(request)
             method = request.method if request.method in METHODS else "OTHER"
-            verdicts = ledger.verdicts(ANONYMOUS if looks_anonymous(request) else "")
-            event = (*router().label(request), method, status, verdicts)
-        if event[-1]:
-            log.record((ledger.started // SECOND, *event), ledger.wait)
+            tier = ANONYMOUS if looks_anonymous(request) else ""
+        if verdicts := ledger.verdicts(tier):
+            log.record(Event(ledger.started // SECOND, route, view, method, status, verdicts), ledger.wait)
     if ledger.refusal:
         return log.stopping or bool(signals.request_refused.receivers)
     return log.stopping or bool(signals.quota_nearly_used.receivers and alerts.crossings(ledger.charges()))

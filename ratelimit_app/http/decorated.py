@@ -19,14 +19,14 @@ from ..policies.document import check_keys
 from ..policies.snapshot import Snapshot
 from ..runtime.complaints import complain_of_host_code
 from .bindings import Binding, bind, checked_cost, report_missing
-from .frameworks import routes
+from .frameworks import routes, view_class_of
 from .identity import imported
 from .keys import callable_key
 from .routing import path_spellings
 
 MARK = "_ratelimit_spec_"  # Starts an attribute's name; method_decorator copies attributes to the method.
 _UNLIMITED = (Limit(),)
-FALLBACK_RATE = "60/m"  # For a rate function that has never yet returned.
+_FALLBACK = Limit.parse("60/m")  # For a rate function that has never yet returned.
 
 
 class Spec:
@@ -47,7 +47,8 @@ class Spec:
         self._key_function = _function(key)
         self._rate_function = _function(rate)
         self._fixed = not self._rate_function and (rate is not None or shape["in_flight"] is not None)
-        if not self._fixed and not self._rate_function and (any(shape.values()) or any(options.values())):
+        self._names_policy = not self._fixed and not self._rate_function
+        if self._names_policy and (any(shape.values()) or any(options.values())):
             raise InvalidPolicy(
                 "rate", "Without a rate, the policy in the admin sets everything but key and cost."
             )
@@ -63,16 +64,16 @@ class Spec:
         self.methods = self._policy.methods
         self.runs_host_code = self._rate_function is not None
         key_name = _function_name(key) if self._key_function else "+".join(self._policy.key)
-        self._variant = " ".join([key_name, *sorted(self._policy.methods)])
+        self._variant = " ".join(
+            [key_name, *sorted(self.methods), *self._policy.count, *["soft"] * (not block)]
+        )
         self._bound: dict[object, tuple[Snapshot, int, Binding | None]] = {}
         if self.group:
             self.declare(self.group)
 
     def declare(self, group: str) -> declared.Declaration:
         default = replace(self._policy, name=group) if self._fixed else None
-        declaration = declared.Declaration(
-            group, self._variant, default, not self._fixed and not self._rate_function
-        )
+        declaration = declared.Declaration(group, self._variant, default, self._names_policy)
         declared.declare(declaration)
         return declaration
 
@@ -101,7 +102,7 @@ class Spec:
                 f"The rate of {group}", error, "the strictest rate that it has given applies"
             )
         seen = [binding for _, _, binding in list(self._bound.values()) if binding]
-        return min(seen, key=_strictness) if seen else self._cached(group, FALLBACK_RATE, snapshot)
+        return min(seen, key=_strictness) if seen else self._cached(group, _FALLBACK, snapshot)
 
     def _cached(self, group: str, rate: Any, snapshot: Snapshot) -> Binding | None:
         known = self._bound.get(question := (group, rate))
@@ -113,9 +114,7 @@ class Spec:
         return known[2]
 
     def _saved(self, group: str, snapshot: Snapshot) -> Rule | None:
-        name = declared.Declaration(
-            group, self._variant, None, not self._fixed and not self._rate_function
-        ).name
+        name = declared.policy_name(group, self._variant)
         return snapshot.rules.get(name) or snapshot.rules.get(group)
 
     def _bind(self, group: str, rate: Any, snapshot: Snapshot) -> Binding | None:
@@ -133,6 +132,8 @@ class Spec:
         return bind(rule, key, self._cost, only_flags)
 
     def _limit(self, rate: Any) -> Limit:
+        if isinstance(rate, Limit):
+            return rate
         text = "{}/{}".format(*rate) if isinstance(rate, tuple) else "" if rate is None else str(rate)
         return Limit.parse(text, **self._shape)
 
@@ -195,9 +196,7 @@ def _specs_on(function: Any) -> Sequence[Spec]:
 
 def all_declarations() -> list[declared.Declaration]:
     """Imports the project's views, so that every decorator has run."""
-    for view_class in {
-        getattr(route.view, "view_class", getattr(route.view, "cls", object)) for route in routes()
-    }:
+    for view_class in {view_class_of(route.view) or object for route in routes()}:
         for base in view_class.__mro__:
             for name, function in list(vars(base).items()):
                 if _specs_on(function):
@@ -213,7 +212,7 @@ def specs_of_view(view: Any, method: str) -> Iterator[tuple[declared.Declaration
         if stack and stack.wrapper is inner:  # Wrapping copies the attribute to other functions.
             found += [(spec, stack.group) for spec in stack.specs]
         inner = getattr(inner, "__wrapped__", None)
-    if view_class := getattr(view, "view_class", getattr(view, "cls", None)):
+    if view_class := view_class_of(view):
         handler = "get" if method == "HEAD" else method.lower()
         for name in ("dispatch", getattr(view, "actions", {}).get(handler, handler)):
             found += [

@@ -49,6 +49,10 @@ def anything_throttled(resolver: URLResolver) -> bool:
     return any(endpoint.throttled for route in found for endpoint in endpoints(route.view))
 
 
+def view_class_of(view: Any) -> Any:
+    return getattr(view, "view_class", None) or getattr(view, "cls", None)
+
+
 def endpoint_for(view: Any, method: str | None) -> Endpoint | None:
     return next((found for found in endpoints(view) if not found.methods or method in found.methods), None)
 
@@ -68,6 +72,8 @@ def _endpoints(view: Any) -> tuple[Endpoint, ...]:
             return None if isinstance(value, property) else value
 
         throttled = any(map(_is_ours, option("throttle_classes") or ()))
+        if throttled:
+            _always_consult_ours(view.cls)
         scopes = (option("throttle_scope"),) if throttled and option("throttle_scope") else ()
         return (Endpoint((), tuple(option("authentication_classes") or ()), throttled, scopes),)
     return tuple(
@@ -83,6 +89,20 @@ def _endpoints(view: Any) -> tuple[Endpoint, ...]:
         )
         for operation in _ninja_operations(inspect.unwrap(view))
     )
+
+
+def _always_consult_ours(view_class: Any) -> None:
+    """The middleware leaves policies to our throttle, so get_throttles() must not leave it out."""
+    chosen = view_class.get_throttles
+    if chosen.__module__ in ("rest_framework.views", __name__):
+        return
+
+    def get_throttles(view: Any) -> list[Any]:
+        throttles = list(chosen(view))
+        ours = [one() for one in view.throttle_classes if _is_ours(one)]
+        return throttles if any(map(_is_ours, throttles)) else throttles + ours
+
+    view_class.get_throttles = get_throttles
 
 
 def _is_ours(throttle: Any) -> bool:

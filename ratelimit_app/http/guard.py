@@ -14,6 +14,7 @@ from .admission import aadmit, admit, open_ledger
 from .bindings import Stage
 from .closing import aclose, close, close_after
 from .headers import add_headers
+from .identity import native_request
 from .ledger import CLIENT_LEFT, Ledger
 from .refusals import arefusal_response, refusal_response
 
@@ -38,8 +39,7 @@ def guard(
         ledger = native._ratelimit_ledger
         if not outermost or ledger is None:
             return response
-        # Authentication or a permission failed before the throttle, so the charge comes afterwards.
-        if ledger.later and not ledger.refusal and not admit(ledger, request, ledger.later, may_wait=False):
+        if ledger.later and _refused_afterwards(ledger, request, response):
             response = refusal_response(ledger)
     except BaseException as error:
         if outermost and native._ratelimit_ledger:
@@ -73,11 +73,7 @@ async def aguard(
         ledger = native._ratelimit_ledger
         if not outermost or ledger is None:
             return response
-        if (
-            ledger.later
-            and not ledger.refusal
-            and not await aadmit(ledger, request, ledger.later, may_wait=False)
-        ):
+        if ledger.later and await sync_to_async(_refused_afterwards)(ledger, request, response):
             response = await arefusal_response(ledger)
     except (Exception, asyncio.CancelledError) as error:
         if outermost and native._ratelimit_ledger:
@@ -103,7 +99,7 @@ def is_guarded(request: Any) -> bool:
 
 def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Ledger | None]:
     """Django's own request, whether this guard is the outermost, and a ledger if it has work to do."""
-    native = getattr(request, "_request", request)
+    native = native_request(request)
     outermost = not getattr(native, "_ratelimit_guarded", False)
     if outermost:
         native._ratelimit_guarded, native._ratelimit_ledger = True, None
@@ -114,14 +110,22 @@ def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Led
     return native, outermost, ledger
 
 
+def _refused_afterwards(ledger: Ledger, request: Any, response: Any) -> bool:
+    """The throttle never ran, as when authentication or a permission fails, so its charges are made now."""
+    if ledger.refusal:
+        return False
+    ledger.view_status = response.status_code
+    return not admit(ledger, request, ledger.take_later(request), may_wait=False)
+
+
 def _status_to_close_with(ledger: Ledger, response: Any) -> int | None:
     """None when work remains to be done for this response, which keeps its slots and may yet set its cost."""
-    if not isinstance(response, HttpResponseBase):
-        return 200  # A Ninja operation's plain result.
-    if response.streaming or (ledger.slots and not getattr(response, "is_rendered", True)):
+    is_response = isinstance(response, HttpResponseBase)  # A Ninja operation returns plain data.
+    if is_response and (response.streaming or (ledger.slots and not getattr(response, "is_rendered", True))):
         close_after(ledger, response)
         return None
-    return response.status_code
+    ledger.request._ratelimit_ledger = None  # A cycle would keep each request until the collector runs.
+    return response.status_code if is_response else 200
 
 
 def _status_of(error: BaseException) -> int:

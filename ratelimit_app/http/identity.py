@@ -1,6 +1,6 @@
 """Who is calling, and on which tier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -20,6 +20,11 @@ from ..runtime.complaints import complain, complain_of_host_code
 imported: Callable[[str], Any] = cache(import_string)
 
 
+def native_request(request: Any) -> Any:
+    """Django's own request, from DRF's wrapper."""
+    return getattr(request, "_request", request)
+
+
 def caller(request: Any) -> str | None:
     """The subject of whoever is signed in."""
     try:
@@ -32,7 +37,14 @@ def caller(request: Any) -> str | None:
             return user_subject(user)
         if isinstance(auth, str | int) and not isinstance(auth, bool):
             return f"auth:{digest(str(auth))}"
-        return readable(auth._meta.label_lower, auth.pk) if isinstance(auth, Model) else None
+        if isinstance(auth, Model):
+            return readable(auth._meta.label_lower, auth.pk)
+        if auth and auth is not True:
+            complain(
+                "request.auth is a %s, which names no caller. Key the policy by a KEYS function.",
+                type(auth).__name__,
+            )
+        return None
     except SynchronousOnlyOperation:
         raise  # The caller tries again in a thread.
     except Exception as error:  # The database may be down; the view can still decide what that means.
@@ -43,6 +55,10 @@ def caller(request: Any) -> str | None:
 def _ninja_caller(auth: Any) -> str | None:
     if isinstance(auth, get_user_model()):
         return user_subject(auth)
+    if isinstance(auth, Mapping):  # A token's claims.
+        if (key := auth.get("user_id")) is not None:
+            return readable("user", key)
+        return readable("sub", auth["sub"]) if auth.get("sub") else None
     if (key := getattr(auth, "user_id", None)) is not None:  # A token model; its user need not be fetched.
         return readable("user", key)
     user = getattr(auth, "user", None)

@@ -1,7 +1,7 @@
 """Keys: functions from a request to its subject. One with no value falls back to the address."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,11 +15,11 @@ from ..conf import config
 from ..policies.subjects import joined, keyed_digest, readable, value_subject
 from ..runtime.complaints import complain_of_host_code
 from .address import address_key
-from .identity import caller, imported
+from .identity import caller, imported, native_request
 
 Key = Callable[[Any], str]
 USER_KEYS = ("user", "user_or_ip")
-_BAD_BODY = (BadRequest, MultiPartParserError, SuspiciousOperation, UnreadablePostError, LookupError)
+_BAD_BODY = (BadRequest, MultiPartParserError, SuspiciousOperation, UnreadablePostError, ValueError)
 
 
 def compile_key(parts: Sequence[str]) -> Key:
@@ -94,23 +94,28 @@ def _query(request: Any, name: str) -> object:
 
 
 def _body(request: Any, name: str) -> object:
-    native = getattr(request, "_request", request)
+    native = native_request(request)
     try:
-        fields = _fields(native)
+        readings = list(_readings(native))
     except RawPostDataException:  # DRF or a form has read the stream already.
-        fields = getattr(request, "data", native.POST)
-    except (*_BAD_BODY, ValueError, RecursionError):
+        readings = [getattr(request, "data", native.POST)]
+    except _BAD_BODY:
         return None  # The view will meet the same fault and answer it.
-    value = fields.get(name) if isinstance(fields, dict) else None
-    return value if isinstance(value, str | int | float) else None
+    values = [fields[name] for fields in readings if isinstance(fields, dict) and name in fields]
+    return values[0] if len(values) == 1 and isinstance(values[0], str | int | float) else None
 
 
-def _fields(request: Any) -> object:
+def _readings(request: Any) -> Iterator[object]:
+    """Ninja reads JSON whatever the content type, so one body can have two readings."""
     if request.content_type == "multipart/form-data":
         most = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if most and int(request.META.get("CONTENT_LENGTH") or 0) <= most:
-            request.body  # noqa: B018 - read first, or the view could no longer read it.
-        return request.POST
-    if request.content_type == "application/x-www-form-urlencoded":
-        return QueryDict(request.body, encoding=request.encoding)
-    return json.loads(request.body.decode(request.encoding) if request.encoding else request.body)
+        if int(request.META.get("CONTENT_LENGTH") or 0) > (most or 0):
+            yield request.POST
+            return
+    body = request.body  # Before POST, or the view could no longer read it.
+    with suppress(ValueError, RecursionError):
+        yield json.loads(body.decode(request.encoding) if request.encoding else body)
+    if request.content_type == "multipart/form-data":
+        yield request.POST
+    elif request.content_type.endswith("/x-www-form-urlencoded"):
+        yield QueryDict(body, encoding=request.encoding)

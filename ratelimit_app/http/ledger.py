@@ -13,10 +13,13 @@ from ..core.rules import Rule, charges_for
 from ..models.usage import Outcome
 from ..policies.catalog import Catalog
 from ..usage.rows import Verdict
-from .bindings import Binding
+from .bindings import Binding, Later
 
 CLIENT_LEFT = 499
-_REFUSED, _DELAYED, _ALLOWED, _SHADOWED, _STOPPED = Outcome.values
+STATUS_UNKNOWN = 0
+# Plain numbers, which are quicker to reach and to hash than the members.
+_REFUSED, _STOPPED, _SHADOWED = Outcome.REFUSED.value, Outcome.STOPPED.value, Outcome.SHADOWED.value
+_ALLOWED, _DELAYED = Outcome.ALLOWED.value, Outcome.DELAYED.value
 _UNDECIDED = 0
 
 # authenticate() need not be given the request, so failed logins are traced through the context.
@@ -41,6 +44,26 @@ class Entry:
     outcome: int = _UNDECIDED
     cost: int = 0
 
+    def absorb(self, again: "Entry") -> list[Charge]:
+        """Take in the same policy and subject from another decorator or stage. Returns what is new."""
+        charges = [charge for charge in again.charges if _adds_to(self.charges, charge)]
+        self.charges = [*self.charges, *charges]
+        self.asked = max(self.asked, again.asked)
+        self.flags = self.flags or again.flags
+        return charges
+
+    def verdict(self, unknown_tier: str) -> Verdict:
+        failed = bool(self.charges) and self.charges[0].store_failed
+        return Verdict(
+            self.outcome,
+            self.cost,
+            self.asked,
+            self.rule.name,
+            self.subject,
+            self.tier or unknown_tier,
+            failed,
+        )
+
 
 class Ledger:
     def __init__(self, request: Any, catalog: Catalog) -> None:
@@ -48,7 +71,8 @@ class Ledger:
         self.catalog = catalog
         self.started = clock.now()
         self.entries: list[Entry] = []
-        self.later: tuple[Binding, ...] = ()
+        self.later: tuple[Later, ...] = ()
+        self.view_status = 0  # Set when a charge is made after the view.
         self.refusal: Decision | None = None
         self.denied = False
         self.exempt = False
@@ -65,29 +89,27 @@ class Ledger:
         for entry in entries:
             if entry.access == "deny":
                 self.denied = True
-            counters = (
-                ()
-                if entry.access or self.exempt
-                else self.catalog.counters(entry.rule, entry.subject, entry.tier)
-            )
-            charges = entry.charges = charges_for(counters, entry.subject, entry.asked)
+            if not entry.access and not self.exempt:
+                counters = self.catalog.counters(entry.rule, entry.subject, entry.tier)
+                entry.charges = charges_for(counters, entry.subject, entry.asked)
             for earlier in self.entries:
                 if earlier.rule.name == entry.rule.name and earlier.subject == entry.subject:
-                    charges = [charge for charge in charges if _adds_to(earlier.charges, charge)]
-                    earlier.asked, earlier.charges = (
-                        max(earlier.asked, entry.asked),
-                        [*earlier.charges, *charges],
-                    )
-                    earlier.flags = earlier.flags or entry.flags
+                    pending += earlier.absorb(entry)
                     break
             else:
                 self.entries.append(entry)
-            pending += charges
+                pending += entry.charges
         return [] if self.denied else pending
+
+    def take_later(self, request: Any) -> list[Binding]:
+        """What was left until the caller was known."""
+        later, self.later = self.later, ()
+        return list(filter(None, (one(request) if callable(one) else one for one in later)))
 
     def accept(self, decision: Decision) -> Decision:
         if self.denied:
-            decision = Decision(False, None, None, 0, tuple(entry.rule.name for entry in self.entries))
+            names = tuple(entry.rule.name for entry in self.entries)
+            decision = Decision(allowed=False, retry_after=None, violated=names)
         self.slots += decision.slots
         self.wait += decision.delay
         if not decision.allowed:
@@ -106,16 +128,21 @@ class Ledger:
     def settle(self, status: int) -> list[Charge]:
         """The adjustments that bring each counter to what the request owes, and return its slots."""
         adjustments = refunds(self.slots) if self.slots else []
+        # A view that has run is paid for even if its answer is replaced, or password guesses would be free.
+        turned_away, status = self.refusal and not self.view_status, self.view_status or status
         for entry in self.entries:
             policy = entry.rule.policy
             if entry.outcome == _UNDECIDED:
                 continue
-            if self.refusal or (policy.count and not self._keeps_charge(policy, status)):
+            if turned_away or (policy.count and not self._keeps_charge(policy, status)):
                 owed = 0
-            elif self.true_costs and entry.outcome != _SHADOWED:
+            elif self.true_costs and entry.outcome in (_ALLOWED, _DELAYED):
                 owed = self.true_costs.get(policy.name, self.true_costs.get(None, entry.cost))
-                for charge in entry.charges:
-                    charge.counter.steady &= owed >= charge.cost
+                if (
+                    owed < entry.cost
+                ):  # Now known to return quota early, so its refusals must not be remembered.
+                    for charge in entry.charges:
+                        charge.counter.steady = False
             else:
                 continue
             entry.cost = owed
@@ -126,49 +153,42 @@ class Ledger:
         return (charge for entry in self.entries for charge in entry.charges)
 
     def verdicts(self, unknown_tier: str) -> tuple[Verdict, ...]:
-        found = []
-        for entry in self.entries:
-            if entry.outcome != _UNDECIDED:
-                tier, failed = (
-                    entry.tier or unknown_tier,
-                    bool(entry.charges) and entry.charges[0].store_failed,
-                )
-                found.append(
-                    (entry.outcome, entry.cost, entry.asked, entry.rule.name, entry.subject, tier, failed)
-                )
-        return tuple(found)
+        """A policy that did not look the tier up takes it from one that did."""
+        for entry in reversed(self.entries):
+            unknown_tier = entry.tier or unknown_tier
+        return tuple([entry.verdict(unknown_tier) for entry in self.entries if entry.outcome != _UNDECIDED])
 
     def _keeps_charge(self, policy: Policy, status: int) -> bool:
         # Hanging up must not make an attempt free.
-        return status == CLIENT_LEFT or policy.keeps_charge(status, bool(self._failed_logins))
-
-
-def _is_rate(charge: Charge) -> bool:
-    return charge.counter.kind not in ("concurrency", "penalty")
+        return status in (CLIENT_LEFT, STATUS_UNKNOWN) or policy.keeps_charge(
+            status, bool(self._failed_logins)
+        )
 
 
 def _adds_to(earlier: Sequence[Charge], charge: Charge) -> bool:
-    """A counter that is met twice is charged once, at the higher cost and against the lower limit."""
+    """A counter that is met twice is charged once, at the higher cost and against the stricter limit."""
     twins = [other for other in earlier if other.counter.name == charge.counter.name]
     if not twins:
         return True
     last = twins[-1]
+    is_stricter = (charge.counter.shadow, charge.room) < (last.counter.shadow, last.room)
     if not last.now:  # In this same stage.
         last.cost = max(last.cost, charge.cost)
-        if charge.room < last.room:
+        if is_stricter:
             last.counter, last.room = charge.counter, charge.room
         return False
-    charge.cost = max(0, charge.cost - sum(twin.cost for twin in twins))
-    repeatable = last.taken and _is_rate(charge) and charge.counter.kind != "leaky_bucket"
-    return repeatable and (charge.cost > 0 or charge.room < last.room)
+    if not last.taken:
+        return is_stricter
+    charge.cost = max(0, charge.cost - sum(twin.cost for twin in twins if twin.taken))
+    return charge.counter.counts_cost and charge.counter.refundable and (charge.cost > 0 or is_stricter)
 
 
 def _settled(charges: Sequence[Charge], owed: int) -> Iterator[Charge]:
     seen = set()
     for charge in charges:
-        if charge.taken and _is_rate(charge):
+        if charge.taken and charge.counter.counts_cost:
             change = (0 if charge.counter.name in seen else owed) - charge.cost
             seen.add(charge.counter.name)
-            if change > 0 or (change and charge.counter.kind != "leaky_bucket"):
+            if change > 0 or (change and charge.counter.refundable):
                 charge.cost += change
                 yield charge.adjustment(change)

@@ -10,7 +10,8 @@ from .admission import aadmit, admit, open_ledger
 from .bindings import Binding, bind_saved
 from .closing import aclose, close
 from .guard import is_guarded, ledger_of
-from .ledger import Ledger
+from .identity import native_request
+from .ledger import STATUS_UNKNOWN, Ledger
 from .routing import named_rule
 
 
@@ -21,7 +22,7 @@ def throttle(request: Any, scopes: Iterable[str | None]) -> Ledger | None:
     ledger, bindings = stage
     admitted = admit(ledger, request, bindings)
     if not is_guarded(request):  # No middleware will close it, as when a test calls the view itself.
-        close(ledger, 200 if admitted else 429)
+        close(ledger, STATUS_UNKNOWN if admitted else 429)
     return None if admitted else ledger
 
 
@@ -31,14 +32,14 @@ async def athrottle(request: Any, scopes: Iterable[str | None]) -> Ledger | None
     ledger, bindings = stage
     admitted = await aadmit(ledger, request, bindings)
     if not is_guarded(request):
-        await aclose(ledger, 200 if admitted else 429)
+        await aclose(ledger, STATUS_UNKNOWN if admitted else 429)
     return None if admitted else ledger
 
 
 def _stage(request: Any, known: Catalog, scopes: Iterable[str | None]) -> tuple[Ledger, list[Binding]] | None:
-    native = getattr(request, "_request", request)
+    native = native_request(request)
     ledger = ledger_of(native) if is_guarded(native) else None
-    bindings = list(ledger.later) if ledger else []
+    bindings = ledger.take_later(request) if ledger else []
     for scope in filter(None, scopes):
         decided = ledger and any(entry.rule.name == scope for entry in ledger.entries)
         if not decided and all(binding.rule.name != scope for binding in bindings):
@@ -46,6 +47,4 @@ def _stage(request: Any, known: Catalog, scopes: Iterable[str | None]) -> tuple[
             bindings += [bind_saved(rule)] if rule else []
     if not bindings:
         return None
-    ledger = ledger or open_ledger(native, known)
-    ledger.later = ()
-    return ledger, bindings
+    return ledger or open_ledger(native, known), bindings

@@ -71,7 +71,7 @@ class Customers:
         self._indexed: set[str] = set()
 
     def overrides_for(self, subject: str, policy_id: int | None) -> tuple[Limit, ...]:
-        limits = (_override(*row[2:]) for row in self.overrides.live(subject) if row[1] == policy_id)
+        limits = (override_limit(*row[2:]) for row in self.overrides.live(subject) if row[1] == policy_id)
         return tuple(limit for limit in limits if limit)
 
     def access_for(self, subject: str) -> str:
@@ -123,7 +123,7 @@ def _put(table: dict[str, tuple[Row, ...]], subject: str, found: tuple[Row, ...]
 
 
 @lru_cache(maxsize=4096)
-def _override(*fields: Any) -> Limit | None:
+def override_limit(*fields: Any) -> Limit | None:
     try:
         return Limit.parse(*fields)
     except InvalidPolicy as fault:

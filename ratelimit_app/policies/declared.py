@@ -11,21 +11,23 @@ class Declaration:
     """One use of the decorator on one view."""
 
     group: str
-    variant: str  # Its key and methods. Variants of one group count separately.
+    variant: str  # Its key, methods and so on. Variants of one group count separately.
     default: Policy | None  # None: the limits come from the admin, or from a function.
     needs_saved_policy: bool
 
     @property
     def name(self) -> str:
-        """The policy's name: the group's, unless the group has several variants."""
-        variants = {other.variant for other in _by_group.get(self.group, ()) if not other.needs_saved_policy}
-        if len(variants) < 2 or self.needs_saved_policy:
-            return self.group
-        return fitted(f"{self.group}[{self.variant}]")
+        return self.group if self.needs_saved_policy else policy_name(self.group, self.variant)
 
 
 _by_group: dict[str, list[Declaration]] = {}
 revision = 0
+
+
+def policy_name(group: str, variant: str) -> str:
+    """The group's name, unless the group has several variants."""
+    variants = {other.variant for other in _by_group.get(group, ()) if not other.needs_saved_policy}
+    return fitted(f"{group}[{variant}]") if len(variants) > 1 and variant in variants else group
 
 
 def fitted(name: str) -> str:

@@ -22,11 +22,12 @@ def users() -> QuerySet[Any]:
 
 def user_keys(subjects: Iterable[str]) -> list[Any]:
     """The primary keys of the subjects that are users."""
-    keys = []
+    keys, field = [], get_user_model()._meta.pk
     for subject in subjects:
         if subject.startswith(USER):
             with suppress(ValidationError):
-                keys.append(get_user_model()._meta.pk.to_python(subject.removeprefix(USER)))
+                field.run_validators(key := field.to_python(subject.removeprefix(USER)))
+                keys.append(key)
     return keys
 
 

@@ -56,6 +56,14 @@ def load(**filters: Any) -> tuple[Document, dict[str, InvalidPolicy]]:
     return document, faults
 
 
+def load_valid() -> Document:
+    document, faults = load()
+    if faults:
+        listed = "; ".join(f"{name}.{fault.field}: {fault}" for name, fault in faults.items())
+        raise BadPolicyFile(f"Correct these saved policies in the admin first. {listed}")
+    return document
+
+
 def save(document: Document, *, prune: bool = False, dry_run: bool = False) -> list[str]:
     """Create or update by name, in one transaction. Returns a line for each change."""
     with transaction.atomic(policy_database()):

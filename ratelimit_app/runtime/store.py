@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.utils.module_loading import import_string
+from redis import RedisError
 
 from ..conf import config
 from ..stores.base import Store
@@ -40,7 +41,7 @@ def configured_store() -> Store:
             return open_store(url, timeout, prefix)
         if _is_redis(cache):
             return _store_of_cache(cache, timeout, prefix)
-    except ValueError as error:
+    except (ValueError, TypeError, RedisError) as error:
         name = 'RATELIMIT["STORE_URL"]' if config().STORE_URL else "The Redis cache's LOCATION"
         # redis-py's own messages can quote part of a password.
         reason = error if str(error).startswith("it must") else "check its port, database and options"

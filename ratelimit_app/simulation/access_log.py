@@ -33,7 +33,7 @@ class BadLog(ValueError):
 
 @dataclass
 class LogReader:
-    progress: Callable[[int], object] = int  # Told of bytes read.
+    progress: Callable[[int], object]  # Told of bytes read.
     skipped: int = 0
     examples: list[str] = field(default_factory=list)
 

@@ -9,11 +9,10 @@ from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from ..core.clock import SECOND
-from ..core.counters import Counter
 from ..core.digests import digest
 from ..core.matching import Matcher
 from ..core.policy import ANONYMOUS, LOGIN_FAILED
-from ..core.rules import Rule, charges_for
+from ..core.rules import Rule, charges_for, without_slots
 from .access_log import Entry
 from .lab import Lab
 
@@ -42,7 +41,6 @@ class Replay:
     def __post_init__(self) -> None:
         self._matcher = Matcher(self.rules)
         self._covering = lru_cache(maxsize=20_000)(self._find_rules)
-        self._counters = lru_cache(maxsize=None)(_rate_counters)
         self._reads_query = any(key.startswith("get:") for rule in self.rules for key in rule.policy.key)
         # Columns of shared strings: a million tuples would take several times the memory.
         self._times, self._statuses = array("q"), array("h")
@@ -61,7 +59,7 @@ class Replay:
             targets.append(shared.setdefault(target, target))
         return len(self._times)
 
-    def run(self, progress: Callable[[int], object] = int) -> dict[str, Any]:
+    def run(self, progress: Callable[[int], object]) -> dict[str, Any]:
         lab = Lab()
         addresses, users, methods, targets = self._columns
         for done, index in enumerate(sorted(range(len(self._times)), key=self._times.__getitem__), 1):
@@ -97,7 +95,7 @@ class Replay:
         for rule in rules:
             policy = rule.policy
             subject = "|".join([_subject(key, address, user, query) for key in policy.key or ("user",)])
-            counters = self._counters(rule, self.site.default_tier if user else ANONYMOUS)
+            counters = without_slots(rule.counters(self.site.default_tier if user else ANONYMOUS))
             charges += charges_for(counters, subject, 1 if policy.cost is None else policy.cost)
         decision = lab.decide(charges)
         for name in decision.shadowed:
@@ -138,10 +136,6 @@ class Replay:
                 yield f"{rule.name}: the log does not show failed logins, so they were not counted."
             if not policy.paths and not policy.views:
                 yield f"{rule.name}: it applies only where code names it, so it was left out."
-
-
-def _rate_counters(rule: Rule, tier: str) -> list[Counter]:
-    return [counter for counter in rule.counters(tier) if counter.kind != "concurrency"]
 
 
 def _decoded(path: str) -> str:

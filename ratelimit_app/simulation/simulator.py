@@ -29,7 +29,8 @@ MAX_ATTEMPTS = 100_000
 MAX_CAP = 200
 COLUMNS = 100
 _TOO_LARGE = gettext_noop(
-    "That could take over %(most)s %(what)s. Use a lower rate or a shorter run: the shapes stay the same."
+    "That is too large: up to 10,000 requests may pass, in up to 100,000 attempts. "
+    "Use a lower rate or a shorter run; the shapes stay the same."
 )
 
 
@@ -55,9 +56,11 @@ class Scenario:
             if not 0 <= (getattr(self, name) or 0) <= MAX_PERIOD:
                 raise InvalidPolicy(name, gettext_noop("Give a number of seconds, from 0 to a year."))
         if self.rate.amount * max(1, self.length / self.period) > MAX_REQUESTS:
-            raise InvalidPolicy("rate", _TOO_LARGE, most=f"{MAX_REQUESTS:,}", what="requests")
+            raise InvalidPolicy("rate", _TOO_LARGE)
+        if not self.arrivals:
+            raise InvalidPolicy("seconds", gettext_noop("No request arrives in so short a run."))
         if self.clients != "give_up" and len(self.arrivals) * self.patience / self.pause > MAX_ATTEMPTS:
-            raise InvalidPolicy("deadline", _TOO_LARGE, most=f"{MAX_ATTEMPTS:,}", what="attempts")
+            raise InvalidPolicy("deadline", _TOO_LARGE)
 
     @property
     def period(self) -> int:
@@ -117,13 +120,13 @@ class Run:
             "passed": len(self.passed),
             "delayed": len(self.delayed),
             "refused": len(self.refused),
-            "share_through": round(served / (requests or 1), 4),
+            "share_through": round(served / requests, 4),
             "busiest_second": self.busiest(SECOND),
             "limit_per_second": round(scenario.rate.amount / scenario.rate.period.seconds, 4),
             "busiest_period": self.busiest(scenario.period),
             "average_wait": round(self.waited / (served or 1) / SECOND, 3),
             "most_in_flight": self.busiest(round(scenario.duration * SECOND)) if scenario.duration else 0,
-            "load_multiplier": round((served + len(self.refused)) / (requests or 1), 2),
+            "load_multiplier": round((served + len(self.refused)) / requests, 2),
         }
 
     def timeline(self, length: int) -> list[dict[str, float]]:
@@ -199,7 +202,7 @@ def _run(scenario: Scenario, algorithm: str) -> Run:
             (run.delayed if decision.delay else run.passed).append(start)
             run.waited += start - first
             for slot in decision.slots:
-                heapq.heappush(running, (start + round(scenario.duration * SECOND), slot.mark, slot))
+                heapq.heappush(running, (start + round(scenario.duration * SECOND), slot.ticket, slot))
             continue
         run.refused.append(time)
         pause = scenario.pause

@@ -24,9 +24,6 @@ class MemoryStore(Store):
         self._sweep_at = _FIRST_SWEEP
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._states)
-
     def run(self, operation: int, charges: list[Charge]) -> None:
         with self._lock:
             states, now = self._states, self._now()

@@ -1,5 +1,6 @@
 -- The atomic twin of core/operations.py and of the writes in core/algorithms/, which explain the states.
--- ARGV[1] packs the operation and a test's clock, then one record for each key.
+-- ARGV[1] packs the operation and a test's clock, then one record for each key. A record's mark is a
+-- slot's ticket, or the time of the charge to settle.
 -- The reply packs, for each key, the time, its reading and whether it was written.
 -- Two plain loops, because Redis builds every function anew on each call.
 local DECIDE, SETTLE, RESET, RESTORE = 0, 2, 3, 4
@@ -103,7 +104,7 @@ for i = 1, #KEYS do
   local at, used, x, y, z, w = c[7], c[8], c[9], c[10], c[11], c[12]
   local taken, charged_at = false, at
   if operation == DECIDE and kind == PENALTY then
-    taken = over[group] and used == 0
+    taken = over[group] and used == 0 and cost > 0
   elseif operation == DECIDE then
     taken = not refused and not over[group]
   elseif operation == SETTLE then

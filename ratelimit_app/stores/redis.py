@@ -15,7 +15,7 @@ from ..core import clock
 from ..core.algorithms import ALGORITHMS
 from ..core.counters import Call, Charge
 from .base import Exchange, Store, StoreError
-from .redis_connections import FAILURES, Connections, Link, as_store_error
+from .redis_connections import Connections, Link, as_store_error
 
 _KINDS = {kind: number for number, kind in enumerate(ALGORITHMS, 1)}
 _HEAD, _CHARGE = struct.Struct("<Bq"), struct.Struct("<B?8q")
@@ -78,7 +78,7 @@ class ScriptStore(Store):
             keys.append(self.prefix + charge.key)
             packed += _CHARGE.pack(
                 _KINDS[counter.kind], counter.shadow, counter.group, counter.amount, counter.span,
-                start, end, charge.cost, charge.room, charge.mark,
+                start, end, charge.cost, charge.room, charge.ticket or charge.charged_at,
             )  # fmt: skip
         return b"EVALSHA", self._digest, len(keys), *keys, packed
 
@@ -139,7 +139,7 @@ class _Exchange:
         self.fileno, self.timeout = link.socket.fileno(), link.socket.gettimeout() or 0.0
         try:
             link.socket.sendall(store.commands(calls))
-        except FAILURES as error:
+        except Exception as error:
             link.close()
             raise as_store_error(error) from error
 
@@ -152,7 +152,7 @@ class _Exchange:
                 while (reply := link.reader.gets()) is not False:
                     self._store.answer(self._calls[self._received][1], reply)
                     self._received += 1
-        except FAILURES as error:
+        except Exception as error:
             raise as_store_error(error) from error
         if last_chance and self._received < len(self._calls):
             raise StoreError("TimeoutError: timed out")

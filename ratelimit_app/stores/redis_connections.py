@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import hiredis
-from redis import ConnectionPool, RedisError
+from redis import ConnectionPool
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
@@ -15,7 +15,6 @@ from redis.sentinel import Sentinel, SentinelConnectionPool
 
 from .base import StoreError
 
-FAILURES = (RedisError, OSError, hiredis.HiredisError)
 _NOT_FOR_CONNECTIONS = ("max_connections", "timeout", "is_master", "retry_on_timeout", "retry_on_error")
 
 
@@ -33,7 +32,9 @@ def connection_options(timeout: float, *sources: dict[str, Any]) -> dict[str, An
 
 
 def direct_pool(url: str, timeout: float, options: dict[str, Any]) -> ConnectionPool:
-    return ConnectionPool(**connection_options(timeout, options, parse_url(url)))
+    pool = ConnectionPool(**connection_options(timeout, options, parse_url(url)))
+    pool.connection_class(**pool.connection_kwargs)  # Checks the options, and does not connect.
+    return pool
 
 
 def sentinel_pool(
@@ -94,7 +95,7 @@ class Connections:
                     link.fill()
                 else:
                     replies.append(reply)
-        except FAILURES as error:
+        except Exception as error:  # Options that redis-py rejects are an outage too, not a 500.
             if link:
                 link.close()
             raise as_store_error(error) from error

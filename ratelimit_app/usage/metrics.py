@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..models.usage import Outcome
+from ..runtime.complaints import complain
 from . import notices
 from .rows import Tally
 
@@ -27,23 +28,19 @@ def _counters() -> dict[str, Any]:
 
 
 def count(tally: Tally) -> None:
-    if not available or not tally:
-        return
     totals: Counter[tuple[str, str, int, bool]] = Counter()
-    for event, (requests, _) in tally.items():
-        for outcome, _, _, policy, _, tier, failed in event[5]:
-            totals[policy, tier, outcome, failed] += int(requests)
+    for event, (requests, _) in tally.items() if available else ():
+        for verdict in event.verdicts:
+            totals[verdict.policy, verdict.tier, verdict.outcome, verdict.store_failed] += int(requests)
     for (policy, tier, outcome, failed), total in totals.items():
-        _counters()["requests"].labels(policy, tier, Outcome(outcome).name.lower()).inc(total)
+        add("requests", total, policy, tier, Outcome(outcome).name.lower())
         if failed:
-            _counters()["unshared"].labels(policy).inc(total)
+            add("unshared", total, policy)
 
 
-def count_notice(kind: str, total: int) -> None:
-    if available and kind == notices.DROPPED:
-        _counters()[kind].inc(total)
-
-
-def count_outage() -> None:
-    if available:
-        _counters()["outages"].inc()
+def add(name: str, total: int, *labels: str) -> None:
+    try:
+        if available and (metric := _counters().get(name)):
+            (metric.labels(*labels) if labels else metric).inc(total)
+    except Exception as error:  # Such as a missing PROMETHEUS_MULTIPROC_DIR, which must not stop the log.
+        complain("%s could not be updated: %s", "Metrics", error)

@@ -90,7 +90,7 @@ class Recorder:
             self._unwritten.popleft()
         for kind, count in list(self._notices.items()):
             notices.post(kind, count)
-            metrics.count_notice(kind, count)
+            metrics.add(kind, count)
             with self._lock:
                 self._notices -= Counter({kind: count})
 
@@ -131,5 +131,5 @@ def flush() -> None:
 
 
 def note_outage(**kwargs: object) -> None:
-    metrics.count_outage()
+    metrics.add("outages", 1)
     recorder().notice(notices.STORE_FAILED)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import connections
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, QuerySet
 
-from ..models import HourlyUsage, PendingBatch, RequestLog
+from ..models import HourlyUsage
 from ..models.usage import Lead, Outcome, usage_database
-from .rollups import daily_usage, hour_of_row
+from .rollups import daily_usage, hour_of_row, pending_log
 from .transactions import roomy_transaction
 
 GROUPINGS = {"policy": "policy", "subject": "subject", "tier": "tier", "endpoint": "route"}
@@ -40,7 +40,7 @@ class Report:
             self._side(
                 daily_usage(self.subject) if by == "subject" or self.subject else HourlyUsage.objects, group
             ),
-            self._side(RequestLog.objects, recent).filter(batch__in=PendingBatch.objects.values("id")),
+            self._side(pending_log(), recent),
         ]
         if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
             refusals = {"refused": (Outcome.REFUSED, Outcome.STOPPED), "would_refuse": (Outcome.SHADOWED,)}
@@ -52,7 +52,7 @@ class Report:
         in_range = daily_usage().filter(time__gte=self.since, time__lt=self.until)
         return not self.subject and bool(in_range.values("time")[_LARGE : _LARGE + 1])
 
-    def filters(self) -> Q:
+    def filters(self) -> dict[str, Any]:
         wanted = {
             "time__gte": self.since,
             "time__lt": self.until,
@@ -61,11 +61,11 @@ class Report:
             "tier": self.tier,
             "route": self.endpoint,
         }
-        return Q(**{name: value for name, value in wanted.items() if value})
+        return {name: value for name, value in wanted.items() if value}
 
     def _side(self, rows: Any, group: Any) -> QuerySet[Any]:
         columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
-        return rows.filter(self.filters()).values(**columns, n=F("requests"), c=F("cost"), w=F("wait_ms"))
+        return rows.filter(**self.filters()).values(**columns, n=F("requests"), c=F("cost"), w=F("wait_ms"))
 
     def _sums(self, by: str) -> dict[str, str]:
         if by == "policy" or self.policy:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,15 +13,16 @@ from ..core import clock
 from ..core.counters import RESTORE, Charge, Counter
 from ..core.rates import DAY
 from ..core.rules import Rule
-from ..models import PendingBatch, QuotaReset, RequestLog
+from ..models import QuotaReset, RequestLog
 from ..policies.catalog import Catalog
+from ..policies.snapshot import Snapshot
 from ..policies.source import catalog
 from ..runtime.complaints import complain, logger
 from ..runtime.engine import engine, store
-from ..runtime.process import drop_connections, per_process, threads_see_database
+from ..runtime.process import drop_connections, threads_see_database
 from ..stores.base import StoreError
 from . import calendar
-from .rollups import daily_usage
+from .rollups import daily_usage, pending_log
 
 _MARKER = "intact"
 _LOOK_SECONDS = 5
@@ -34,7 +35,8 @@ _PAGE = 200
 class Restorer:
     """Each shard holds a marker. The worker that finds one gone, and sets it first, restores."""
 
-    def __init__(self) -> None:
+    def __init__(self, all_rules: Callable[[Snapshot], dict[str, Rule]]) -> None:
+        self._all_rules = all_rules
         self._closed = threading.Event()
         if threads_see_database() and config().LOG == "all" and store().shared.shared:
             threading.Thread(target=self._keep_looking, name="ratelimit-quotas", daemon=True).start()
@@ -59,21 +61,16 @@ class Restorer:
                 if notes.set_note(name, b"restoring", _CLAIM_SECONDS, replace=False):
                     lost.append(name)
         if lost and not self._closed.wait(_LOGS_SETTLE_SECONDS):
-            if restored := restore(catalog()):
+            if restored := restore(catalog(), self._all_rules(catalog().snapshot).values()):
                 logger.warning("The store had lost its data; %d quotas were restored from usage.", restored)
             for name in lost:
                 if notes.get_note(name):  # Or it was emptied again meanwhile.
                     notes.set_note(name, b"yes", _MARKER_SECONDS)
 
 
-restorer = per_process(Restorer)
-
-
-def restore(known: Catalog) -> int:
+def restore(known: Catalog, rules: Iterable[Rule]) -> int:
     """Raise each counter to its recorded usage, which is safe to repeat. Returns how many it raised."""
-    calls = [
-        (RESTORE, [charge]) for rule in known.snapshot.rules.values() for charge in _recorded(known, rule)
-    ]
+    calls = [(RESTORE, [charge]) for rule in rules for charge in _recorded(known, rule)]
     for start in range(0, len(calls), _PAGE):
         store().run_many(calls[start : start + _PAGE])
     engine().forget_refusals()
@@ -117,10 +114,9 @@ def _costs(policy: str, since: int) -> Iterator[tuple[str, str, int]]:
 
 
 def _summed(policy: str, **filters: Any) -> QuerySet[Any]:
-    pending = RequestLog.objects.filter(batch__in=PendingBatch.objects.values("id"))
     reports, logs = (
         _by_subject(rows.filter(policy=policy, **filters))
-        for rows in (daily_usage(filters.get("subject", "")), pending)
+        for rows in (daily_usage(filters.get("subject", "")), pending_log())
     )
     return reports.union(logs, all=True)
 

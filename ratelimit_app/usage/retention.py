@@ -13,7 +13,7 @@ from . import calendar, notices
 _BATCH = 10_000
 
 
-def prune(progress: Callable[[int], object] = int) -> tuple[int, int]:
+def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, int]:
     """Returns how many log rows and report rows it deleted."""
     now = calendar.now()
     logs = RequestLog.objects.filter(time__lt=now - config().LOG_RETENTION_DAYS * DAY)

@@ -25,6 +25,10 @@ def pending_rows() -> int:
     return PendingBatch.objects.aggregate(rows=Sum("size"))["rows"] or 0
 
 
+def pending_log() -> QuerySet[Any]:
+    return RequestLog.objects.filter(batch__in=PendingBatch.objects.values("id"))
+
+
 def daily_usage(subject: str = "") -> QuerySet[Any]:
     rows = DailyUsage.objects.all()
     return rows.filter(time__in=ReportDay.objects.values("start"), subject=subject) if subject else rows
@@ -35,7 +39,7 @@ def hour_of_row(midnight: int) -> Any:
     return F("time") - (F("time") - midnight % calendar.HOUR) % calendar.HOUR
 
 
-def aggregate(progress: Callable[[int], object] = int) -> int:
+def aggregate(progress: Callable[[int], object] = lambda rows: None) -> int:
     """Fold what is pending, a transaction at a time. Returns the number of log rows."""
     recorder.flush()
     notices.post(notices.AGGREGATED, 0)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connections
 
@@ -12,10 +12,28 @@ from ..models.fields import MAX_ROUTE
 from ..models.usage import Lead, Outcome, usage_database
 from .transactions import log_transaction
 
-# For one policy: outcome, cost charged, cost asked for, policy, subject, tier, store failed.
-Verdict = tuple[int, int, int, str, str, str, bool]
-# Second, route, view, method, status, verdicts.
-Event = tuple[int, str, str, str, int, tuple[Verdict, ...]]
+
+class Verdict(NamedTuple):
+    """What one policy made of a request."""
+
+    outcome: int
+    cost: int
+    asked: int
+    policy: str
+    subject: str
+    tier: str
+    store_failed: bool
+
+
+class Event(NamedTuple):
+    second: int
+    route: str
+    view: str
+    method: str
+    status: int
+    verdicts: tuple[Verdict, ...]
+
+
 # How often each event happened, and its summed wait in seconds.
 Tally = dict[Event, list[float]]
 
@@ -37,7 +55,7 @@ def write_batch(batch: int, tally: Tally) -> None:
     quote = database.ops.quote_name
     insert = f"INSERT INTO {quote(RequestLog._meta.db_table)} ({', '.join(map(quote, _COLUMNS))}) VALUES "
     marks = f"({', '.join(['%s'] * len(_COLUMNS))})"
-    times = [event[0] for event in tally]
+    times = [event.second for event in tally]
     with log_transaction(database), database.cursor() as cursor:
         PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
         for start in range(0, len(rows), _ROWS_PER_INSERT):
@@ -61,10 +79,9 @@ def _rows(batch: int, tally: Tally) -> Iterator[Sequence[Any]]:
             yield *request, int(outcome), asked, policy, subject, tier, failed, lead.value, *totals, batch
 
 
-def _telling_first(verdict: Verdict) -> tuple[int, int, bool]:
-    outcome, cost, _, _, _, tier, _ = verdict
-    return outcome, -cost, not tier
+def _telling_first(verdict: Verdict) -> tuple[int, int]:
+    return verdict.outcome, -verdict.cost
 
 
 def is_refusal(event: Event) -> bool:
-    return any(verdict[0] in (Outcome.REFUSED, Outcome.SHADOWED) for verdict in event[5])
+    return any(verdict.outcome in (Outcome.REFUSED, Outcome.SHADOWED) for verdict in event.verdicts)

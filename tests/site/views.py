@@ -48,7 +48,7 @@ def stream(request):
         api.set_cost(request, int(request.GET.get("cost", 1)))
         yield b"last"
 
-    return StreamingHttpResponse(chunks())
+    return StreamingHttpResponse(chunks(), headers={"ETag": '"same"'})
 
 
 async def astream(request):

@@ -22,9 +22,9 @@ def read(state: State, charge: Charge) -> Reading:
 def add(state: State, charge: Charge, cost: int, charged_at: int) -> State:
     leases = _leases(state)
     if cost < 0:
-        leases.pop(charge.mark, None)
-    elif cost > 0 or charge.mark in leases:
-        leases[charge.mark] = state[0] + charge.counter.span
+        leases.pop(charge.ticket, None)
+    elif cost > 0 or charge.ticket in leases:
+        leases[charge.ticket] = state[0] + charge.counter.span
     return _state(state[0], leases)
 
 

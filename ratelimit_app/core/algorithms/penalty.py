@@ -1,6 +1,7 @@
 """Keeps a subject refused after it went over another limit of the policy.
 
-State and reading: time, 1 while it lasts, its end, 0. It has no room, so nothing fits while it lasts.
+State and reading: time, 1 while it lasts, its end, 0. A charge fits only while there is none.
+One of cost 1 starts it if its policy refuses; one of cost 0 only looks.
 """
 
 from ..counters import Charge, Counter, Reading, State

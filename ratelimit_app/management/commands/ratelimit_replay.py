@@ -34,7 +34,7 @@ class Command(BaseCommand):
         parser.add_argument("--format", choices=["table", "json"], default="table", type=str.lower)
 
     def handle(self, *, logs: list[Path], policies: Path | None, format: str, **options: Any) -> None:
-        snapshot = Snapshot(self.read_policies(Path(policies)) if policies else storage.load()[0])
+        snapshot = Snapshot(self.read_policies(policies))
         if not snapshot.rules:
             raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
         replay = Replay(
@@ -50,13 +50,15 @@ class Command(BaseCommand):
             result = replay.run(bar.update) | {"skipped": reader.skipped, "skipped_examples": reader.examples}
         self.stdout.write(json.dumps(result, indent=2) if format == "json" else self.as_text(result))
 
-    def read_policies(self, path: Path) -> document.Document:
+    def read_policies(self, path: Path | None) -> document.Document:
         try:
-            with path.open("rb") as stream:
+            if path is None:
+                return storage.load_valid()
+            with Path(path).open("rb") as stream:
                 wanted = document.read(stream)
             document.check_tiers(wanted)
         except (OSError, document.BadPolicyFile) as error:
-            raise CommandError(f"{path}: {getattr(error, 'strerror', error)}") from None
+            raise CommandError(f"{path or 'Saved policies'}: {getattr(error, 'strerror', error)}") from None
         return wanted
 
     def as_text(self, result: dict[str, Any]) -> str:

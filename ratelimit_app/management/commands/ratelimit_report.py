@@ -4,8 +4,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...policies.people import find_subject, with_names
-from ...policies.subjects import as_subject
+from ...policies.people import with_names
+from ...support.lookup import reported_subject
 from ...usage import calendar, recorder
 from ...usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from ..output import table
@@ -34,7 +34,7 @@ class Command(BaseCommand):
         if since and until and since > until:
             raise CommandError("--since is after --until.")
         recorder.flush()
-        subject = subject.strip() and (find_subject(subject) or as_subject(subject.strip()))
+        subject = subject.strip() and reported_subject(subject)
         rows = Report(since=since, until=until, policy=policy.strip(), subject=subject).rows(by)
         header = [by, *COLUMNS]
         if by == "subject":

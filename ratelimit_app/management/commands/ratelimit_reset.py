@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ... import api
-from ...http import lookup
+from ...support import lookup
 
 
 class Command(BaseCommand):

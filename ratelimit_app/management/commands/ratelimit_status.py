@@ -2,8 +2,9 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...http import lookup
+from ...models.usage import Outcome
 from ...policies.words import in_words
+from ...support import lookup
 from ...usage import calendar
 from ..output import table
 
@@ -24,7 +25,10 @@ class Command(BaseCommand):
         if not who and not url:
             raise CommandError("Give a username, an address, an API key or a subject, or --url.")
         if url:
-            rules = lookup.matching_rules(method, url)
+            try:
+                rules = lookup.matching_rules(method, url)
+            except ValueError as error:
+                raise CommandError(f"--url: {error}") from None
             rows = [
                 (rule.name, rule.policy.mode, ", ".join(rule.policy.key) or "user_or_ip") for rule in rules
             ]
@@ -54,5 +58,13 @@ class Command(BaseCommand):
             if standing.penalty_until:
                 write(f"{standing.rule.name}: in penalty until {when(standing.penalty_until)}.")
         if profile.refusals:
-            refusals = [(when(row.time), row.policy, str(row), row.requests) for row in profile.refusals]
+            refusals = [
+                (
+                    when(row.time),
+                    row.policy if row.outcome == Outcome.REFUSED else "(another)",
+                    str(row),
+                    row.requests,
+                )
+                for row in profile.refusals
+            ]
             write("\n" + table(["refused at", "policy", "request", "count"], refusals))

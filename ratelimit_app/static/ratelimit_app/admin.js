@@ -48,7 +48,9 @@ document.addEventListener("DOMContentLoaded", () => {
       readBack();
       const shaping = [...all("select[name$=algorithm]")].some((menu) => menu.value === "leaky_bucket");
       all("#rl-shaper-note").forEach((note) => (note.hidden = !shaping));
-      all(".field-by_address:not(.errors)").forEach((row) => (row.hidden = !form.elements.key.value.includes(":")));
+      all(".field-by_address:not(.errors)").forEach((row) => {
+        row.hidden = form.elements.by_address.disabled = !form.elements.key.value.includes(":");
+      });
     };
     form.addEventListener("input", refresh);
     refresh();

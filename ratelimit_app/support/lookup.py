@@ -1,10 +1,13 @@
 """Answers to "why was I limited?", for the subject page and ratelimit_status."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
+from django.db import DatabaseError
+from django.db.models import Q
 from django.utils import translation
 
 from ..conf import config
@@ -13,20 +16,23 @@ from ..core.errors import gettext_noop
 from ..core.matching import applies
 from ..core.policy import covers_method
 from ..core.rules import Rule
+from ..http.decorated import all_rules, specs_of_view
+from ..http.frameworks import endpoint_for
+from ..http.keys import USER_KEYS
+from ..http.routing import path_spellings, resolved
 from ..models import RequestLog
-from ..models.usage import Outcome
+from ..models.usage import Lead, Outcome
 from ..policies.people import find_subject, names_of
 from ..policies.source import catalog
-from ..policies.subjects import USER, keyed_digest, readable, value_subject
+from ..policies.subjects import USER, as_subject, keyed_digest, readable, value_subject
 from ..usage import recorder
-from .decorated import all_rules, specs_of_view
-from .frameworks import endpoint_for
-from .keys import USER_KEYS
-from .routing import path_spellings, resolved
+from ..usage.rollups import daily_usage
 from .standing import Standing, standings
 
 RECORDED = gettext_noop("the last one recorded, as it depends on the request")
 _RECENT = 200
+_CALLER = re.compile(r"(user|ip|auth|sub|\w+\.\w+):")
+_KINDS = ("user", "ip", "global", "header", "get", "post", "key", "auth", "sub")
 
 
 @dataclass(frozen=True)
@@ -41,29 +47,37 @@ class Profile:
 
 
 def subjects_for(text: str) -> list[str]:
-    """The subject that the text names, then those that it would be as the value of a key."""
-    named = find_subject(text)
-    if named:
-        return list(dict.fromkeys([named, *known_subjects(text)]))
-    return (known_subjects(text) or _as_sent_value(text)) if text.strip() else []
+    """The subjects that the text could stand for, the likeliest first. A key is never among them as typed."""
+    if not text.strip():
+        return []
+    return subjects_in_use(text) or _as_sent_value(text) or list(filter(None, [find_subject(text)]))
 
 
-def known_subjects(value: str) -> list[str]:
-    """The subjects in use that came from this value of a key."""
-    value = value.strip()
-    others = [
-        f"key:{keyed_digest(value)}",
-        f"auth:{digest(value)}",
-        *(readable(name, value) for name in config().KEYS),
-    ]
-    if value.isprintable() and ":" not in value:
-        others.append(value)  # api.hit takes any text.
+def subjects_in_use(text: str) -> list[str]:
+    """A user, an address or a subject of a known kind, and recorded subjects made from this value."""
+    text, named = text.strip(), find_subject(text)
+    certain = [named] if named and re.split("[:|]", named)[0] in (*_KINDS, *config().KEYS) else []
+    hashed = [*_as_sent_value(text), f"key:{keyed_digest(text)}", f"auth:{digest(text)}"]
+    readable_forms = [as_subject(text), *(readable(name, text) for name in config().KEYS)]
     recorder.flush()
-    return [
-        subject
-        for subject in (*_as_sent_value(value), *others)
-        if RequestLog.objects.filter(subject=subject).exists() or catalog().assigned_tier(subject)
+    used = [
+        one for one in (*hashed, *readable_forms) if _recent(_log(one)[:1]) or catalog().assigned_tier(one)
     ]
+    return list(dict.fromkeys(certain + used))
+
+
+def reported_subject(text: str) -> str:
+    """For a filter: the text itself if usage is recorded under it, else whom it names."""
+    exact = as_subject(text.strip())
+    is_recorded = _log(exact).exists() or daily_usage(exact).exists()
+    return exact if is_recorded else find_subject(text) or exact
+
+
+def _recent(rows: Any) -> list[Any]:
+    try:
+        return list(rows)
+    except DatabaseError:  # Counters can be read and reset without the log's database.
+        return []
 
 
 def _as_sent_value(value: str) -> list[str]:
@@ -74,7 +88,7 @@ def _as_sent_value(value: str) -> list[str]:
 def tier_and_reason(subject: str) -> tuple[str, str]:
     known = catalog()
     tier, reason = known.tier_outside_request(subject)
-    last = next(filter(None, _log(subject).values_list("tier", flat=True)[:_RECENT]), None)
+    last = next(filter(None, _recent(_log(subject).values_list("tier", flat=True)[:_RECENT])), None)
     if subject.startswith(USER):
         depends_on_request = bool(config().TIER_RESOLVER)
     else:  # A key or an address takes the tier of whoever used it.
@@ -90,12 +104,12 @@ def profile(subject: str) -> Profile:
     recorder.flush()
     known, log = catalog(), _log(subject)
     tier, reason = tier_and_reason(subject)
-    used = set(log.values_list("policy", flat=True)[:_RECENT])
+    used = set(_recent(log.values_list("policy", flat=True)[:_RECENT]))
     rules = [
         rule
         for name, rule in sorted(all_rules(known.snapshot).items())
         if rule.policy.mode != "off"
-        and (name in used or _can_count(rule, subject) or known.overrides(rule, subject))
+        and (name in used or can_count(rule, subject) or known.overrides(rule, subject))
     ]
     return Profile(
         subject,
@@ -104,14 +118,16 @@ def profile(subject: str) -> Profile:
         reason,
         known.access_of(subject),
         standings(known, [(rule, subject, tier) for rule in rules]),
-        list(log.filter(outcome=Outcome.REFUSED)[:20]),
+        _recent(
+            log.filter(Q(outcome=Outcome.REFUSED) | Q(outcome=Outcome.STOPPED, lead__gte=Lead.SUBJECT))[:20]
+        ),
     )
 
 
-def _can_count(rule: Rule, subject: str) -> bool:
+def can_count(rule: Rule, subject: str) -> bool:
     keys, parts = rule.policy.key or ("user_or_ip",), subject.split("|")
     return len(keys) == len(parts) and all(
-        part.startswith((USER, "ip:", "auth:")) if key in USER_KEYS else f"{part}:".startswith(f"{key}:")
+        _CALLER.match(part) if key in USER_KEYS else f"{part}:".startswith(f"{key}:")
         for key, part in zip(keys, parts, strict=True)
     )
 

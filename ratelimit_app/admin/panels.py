@@ -1,0 +1,75 @@
+"""The dashboard's rankings."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+from ..models.usage import Outcome
+from ..policies.people import with_names
+from ..usage.reports import GROUPINGS, Report
+
+LABELS = {
+    "allowed": _("Allowed"),
+    "delayed": _("Delayed"),
+    "refused": _("Refused"),
+    "cost": _("Cost"),
+    "would_refuse": _("Would be refused"),
+    "store_failed": _("Without the store"),
+}
+_NO_VALUE = {"endpoint": _("(no route)"), "tier": _("(none, or not needed)")}
+_LOGGED_AS: dict[tuple[str, ...], str] = {
+    ("refused",): f"{Outcome.REFUSED:d},{Outcome.STOPPED:d}",
+    ("would_refuse",): f"{Outcome.SHADOWED:d}",
+}
+_TOP = 10
+
+
+class Panels:
+    def __init__(self, url: Callable[..., str], report: Report, query: Any, ranked: bool) -> None:
+        self.url, self.report, self.query = url, report, query
+        # Where admin.js fetches the subjects from, if ranking them would hold up the page.
+        self.later = not ranked and report.is_large() and url("dailyusage_changelist", **query, ranked=1)
+
+    def all(self, totals: dict[str, int]) -> list[dict[str, Any]]:
+        policies = list(self.report.rows("policy"))
+        panels = [
+            self.subjects(_("Top subjects"), "allowed", totals),
+            self.subjects(_("Most refused subjects"), "refused", totals),
+            self.panel(_("Endpoints"), "endpoint", self.report.rows("endpoint"), "allowed", "refused"),
+            self.panel(_("Policies"), "policy", policies, "allowed", "refused"),
+            self.panel(_("Tiers"), "tier", self.report.rows("tier"), "allowed", "refused"),
+        ]
+        if shadows := [row for row in policies if row["would_refuse"]]:
+            panels.append(self.panel(_("Shadow policies"), "policy", shadows, "would_refuse"))
+            panels.append(self.subjects(_("Subjects that they would refuse"), "would_refuse", totals))
+        return panels
+
+    def subjects(self, title: Any, column: str, totals: dict[str, int]) -> dict[str, Any]:
+        rows = (
+            with_names(self.report.rows("subject", column, _TOP)) if totals[column] and not self.later else ()
+        )
+        return self.panel(title, "subject", rows, column) | {"later": totals[column] and self.later}
+
+    def panel(self, title: Any, by: str, rows: Iterable[dict[str, Any]], *columns: str) -> dict[str, Any]:
+        def size(row: dict[str, Any]) -> int:
+            return sum(row[name] for name in columns)
+
+        top = sorted(rows, key=size, reverse=True)[:_TOP]
+        return {
+            "title": title,
+            "columns": [LABELS[name] for name in columns],
+            "csv": self.url("dailyusage_csv", **self.query, by=by),
+            "rows": [self.line(row, by, columns, size(row) / (size(top[0]) or 1)) for row in top],
+        }
+
+    def line(self, row: dict[str, Any], by: str, columns: tuple[str, ...], share: float) -> dict[str, Any]:
+        value = row[by]
+        in_log = self.report.filters() | {GROUPINGS[by]: value, "outcome__in": _LOGGED_AS.get(columns)}
+        return {
+            "label": row.get("name") or value or _NO_VALUE[by],
+            "url": value and self.url("dailyusage_changelist", **{**self.query, by: value}),
+            "log": value and self.url("requestlog_changelist", **in_log),
+            "values": [f"{row[name]:,}" for name in columns],
+            "share": f"{share:.3f}",
+        }
