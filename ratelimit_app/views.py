@@ -129,7 +129,9 @@ def usage(request: HttpRequest) -> HttpResponse:
         if not wrapped.successful_authenticator and session_user is not None:
             wrapped.user = session_user
     except APIException as error:
-        return JsonResponse({"detail": error.detail}, status=401)
+        return JsonResponse(
+            error.detail if isinstance(error.detail, dict) else {"detail": error.detail}, status=401
+        )
     return JsonResponse(usage_of(wrapped))
 
 

@@ -7,7 +7,7 @@ from django.db import OperationalError, connection
 
 from ratelimit_app import api, models
 
-from .calls import command, passes, policy
+from .calls import command, passes, policy, report
 
 ADMIN = "/admin/ratelimit_app/"
 
@@ -93,6 +93,8 @@ def test_the_table_shows_who_gets_what(limits, operator):
     limits.policies("[tiers.pro]\n" + policy(limits='{ rate = "2/m" }, { tier = "pro", rate = "unlimited" }'))
     page = operator.get(f"{ADMIN}policy/by-tier/")
     cells = next(cells for found, _, cells in page.context["rows"] if found.name == "api")
+    markup = re.compile(r'<(\w+) class="breadcrumbs"')
+    assert markup.findall(page.text) == markup.findall(operator.get(f"{ADMIN}policy/").text)
     assert dict(zip(page.context["tiers"], cells, strict=True)) == {
         "anonymous": (False, ["2 in any minute"]),
         "pro": (True, ["Unlimited"]),
@@ -300,3 +302,32 @@ def test_policies_and_counters_can_be_managed_without_the_log_database(limits, o
     with connection.execute_wrapper(without_logs):
         assert "cannot be read" in operator.get(f"{ADMIN}policy/").text
         assert "2 in any minute" in operator.post(f"{ADMIN}subject/", {"who": "192.0.2.1"}, follow=True).text
+
+
+@pytest.mark.parametrize("who", ["sam", "192.0.2.1"])
+def test_a_login_lock_out_is_found_and_lifted_by_either_half(limits, client, member, who):
+    limits.policies(policy(key=["ip", "post:username"]))
+    member()
+    login = {"method": "post", "data": {"username": "sam"}, "REMOTE_ADDR": "192.0.2.1"}
+    assert passes(client, **login) == 2
+    assert re.search(r"api +2 in any minute +2 +0", command("ratelimit_status", who))
+    command("ratelimit_reset", who, "--policy", "api")
+    assert passes(client, **login) == 2
+
+
+def test_a_mistyped_name_is_not_shown_as_a_customer(limits):
+    limits.policies(policy(key="post:username"))
+    with pytest.raises(CommandError, match="goes by that name"):
+        command("ratelimit_status", "nobody")
+    limits.policies(policy(key="header:X-Api-Key"))
+    assert "No user has that name" in command("ratelimit_status", "nobody")
+
+
+def test_edited_limits_can_be_saved_as_a_shadow_copy(limits, operator):
+    limits.policies(policy("5/m", count=["2xx"]))
+    opened = as_opened(operator.get(url := f"{ADMIN}policy/{models.Policy.objects.get().pk}/change/"))
+    operator.post(
+        url, opened | {"name": "trial", "mode": "shadow", "limits-0-rate": "2/m", "_saveasnew": "1"}
+    )
+    assert passes(operator) == 5
+    assert report() == {"api": (5, 5, 5), "trial": (5, 0, 2)}

@@ -233,7 +233,7 @@ def test_a_ten_minute_soak_with_ever_new_addresses(site, own_redis, postgres):
     print(
         f"\n{next(numbers):,} addresses; (MB, threads, files) of each worker by minute:", *samples, sep="\n"
     )
-    for warm, last in zip(samples[5], samples[-1], strict=True):
+    for warm, last in zip(samples[4], samples[-1], strict=True):
         assert all(
-            after <= before + slack for before, after, slack in zip(warm, last, (8, 4, 4), strict=True)
+            after <= before + slack for before, after, slack in zip(warm, last, (3, 4, 4), strict=True)
         )

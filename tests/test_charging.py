@@ -103,3 +103,11 @@ def test_crossing_80_percent_is_signalled_once_a_period(each_store, limits, clie
     limits.advance(86_400)
     client.get("/api/plain/?cost=9")
     assert [one["used"] for one in warnings] == [8, 9]
+
+
+def test_a_login_view_that_no_login_policy_covers_is_named(limits, client, caplog):
+    limits.policies(policy(where='views = ["login"]', count=["login_failed"]))
+    for path in ("/login/", "/de/login/", "/admin/login/"):
+        client.post(path, {"username": "sam", "password": "no"})
+    assert [record.args for record in caplog.records] == [("admin:login",)]
+    assert report("endpoint") == {"/login/": (2, 0, 2)}

@@ -2,7 +2,9 @@
 
 import pytest
 from django.urls import path
+from rest_framework.authentication import TokenAuthentication
 from rest_framework.authtoken.models import Token
+from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.test import APIRequestFactory
 
 from ratelimit_app import api, models
@@ -156,3 +158,11 @@ def test_the_usage_endpoint_hides_unused_views_and_can_be_limited_by_name(limits
     client.get("/api/search/")
     assert [one["policy"] for one in client.get("/ratelimit/usage/").json()["policies"]] == ["api", "search"]
     assert passes(client, "/ratelimit/usage/") == 1
+
+
+def test_the_usage_endpoint_passes_on_an_authenticators_own_error(limits, client, monkeypatch):
+    def expired(self, request):
+        raise AuthenticationFailed({"detail": "Expired.", "code": "token_not_valid"})
+
+    monkeypatch.setattr(TokenAuthentication, "authenticate", expired)
+    assert client.get("/ratelimit/usage/").json() == {"detail": "Expired.", "code": "token_not_valid"}

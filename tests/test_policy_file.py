@@ -138,3 +138,15 @@ def test_an_import_keeps_what_operators_added_and_prune_will_not_take_it(load):
     with pytest.raises(CommandError, match="tier free: it has assignments"):
         load(policy(), "--prune")
     assert "9/m" in command("ratelimit_export")
+
+
+def test_an_import_warns_of_patterns_that_match_nothing(load, capsys):
+    load(
+        policy(
+            where='views = ["login", "lgoin", "tests.site.views.named"]\npaths = ["/api/users/7", "/apy/*"]'
+        )
+    )
+    assert (
+        capsys.readouterr().err
+        == "policies.api: lgoin matches no route.\npolicies.api: /apy/* matches no route.\n"
+    )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import django
 from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -37,7 +38,7 @@ class BaseAdmin(admin.ModelAdmin):
 
     def page(self, request: Any, template: str, title: Any, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
-        shared = {"title": title, "opts": self.opts}
+        shared = {"title": title, "opts": self.opts, "crumbs_are_a_list": django.VERSION >= (6, 1)}
         return TemplateResponse(
             request,
             f"admin/ratelimit_app/{template}",

@@ -1,6 +1,5 @@
 """What an operator should know before trusting the policies or the numbers."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -10,11 +9,7 @@ from django.utils.translation import gettext as _
 
 from ..checks import middleware_position
 from ..conf import config
-from ..core.matching import glob
-from ..core.policy import Policy
 from ..core.rates import DAY
-from ..http.frameworks import routes
-from ..http.routing import path_spellings, resolved
 from ..models import Notice, PendingBatch, RequestLog
 from ..runtime.engine import store
 from ..runtime.store import NoSharedStore
@@ -75,27 +70,6 @@ def usage_notices() -> Iterator[str]:
     overdue = RequestLog.objects.filter(time__lt=now - (config().LOG_RETENTION_DAYS + 2) * DAY)
     if has_stopped(notices.PRUNED, 2 * DAY) and overdue.exists():
         yield _("Pruning has stopped running. Start Celery beat and a worker, or schedule ratelimit_prune.")
-
-
-def unmatched_patterns(policy: Policy) -> list[str]:
-    known = routes()
-    names = [pattern for pattern in policy.views if not any(glob(pattern)(route.name) for route in known)]
-    starts: set[tuple[str, bool]] = set()  # Each route's literal start, and whether more can follow.
-    for route in known if policy.paths else ():
-        literal, *rest = re.split(r"[<(\[\\.?*+]", route.pattern.removesuffix("$"), maxsplit=1)
-        starts.update((spelling, bool(rest)) for spelling in path_spellings(literal))
-    return names + [pattern for pattern in policy.paths if not _may_match(pattern, starts)]
-
-
-def _may_match(pattern: str, starts: set[tuple[str, bool]]) -> bool:
-    prefix, star, _rest = pattern.partition("*")
-    if not star and any(resolved(path) for path in path_spellings(pattern)):
-        return True
-    return any(
-        glob(pattern)(start)
-        or (star and open_ended and (prefix.startswith(start) or start.startswith(prefix)))
-        for start, open_ended in starts
-    )
 
 
 def _store_is_up() -> bool:

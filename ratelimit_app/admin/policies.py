@@ -26,8 +26,9 @@ from ..policies.document import Document
 from ..policies.source import catalog
 from ..policies.words import in_words
 from ..simulation.simulator import MAX_CAP, MAX_REQUESTS
+from ..support.patterns import unmatched_patterns
 from .base import BaseAdmin
-from .notices import set_up_notices, unmatched_patterns
+from .notices import set_up_notices
 from .policy_forms import BY_ADDRESS, LimitForm, LimitFormSet, PolicyForm, error_text, typed_limits
 from .preview import preview
 
@@ -94,6 +95,7 @@ class PolicyAdmin(BaseAdmin):
     inlines = [LimitInline]
     list_display = ["name", "mode", "covers", "counted_by", "limit_summary"]
     list_filter = ["mode"]
+    save_as = True  # To try edited limits as a shadow copy.
     search_fields = ["name"]
     fieldsets = [
         (None, {"fields": ["name", "mode"]}),
@@ -212,7 +214,7 @@ class PolicyAdmin(BaseAdmin):
     def _warnings(self, policy: Policy) -> list[str]:
         return [
             gettext("“%s” matches no route of this project.") % pattern
-            for pattern in unmatched_patterns(policy)
+            for _name, pattern in unmatched_patterns([policy])
         ]
 
     def save_related(self, request: Any, form: Any, formsets: Any, change: bool) -> None:

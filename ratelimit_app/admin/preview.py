@@ -26,7 +26,12 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
     recorder.flush()
     known, proposed = catalog(), rule_for(typed)
     recorded = RequestLog.objects.filter(policy=name, time__gte=calendar.now() - MAX_DAYS * DAY)
-    rows = recorded.exclude(outcome=Outcome.STOPPED).order_by("-time", "-id").values_list(*Recorded._fields)
+    rows = (
+        recorded.exclude(outcome=Outcome.STOPPED)
+        .order_by("-time", "outcome", "-cost")
+        .values_list(*Recorded._fields)
+    )
+    # Reversed, so that within a second the refunded come first and the refused last.
     newest = list(rows[:MAX_ROWS])
     traffic = [row for row in map(Recorded._make, reversed(newest)) if not known.access_of(row.subject)]
     if not traffic:

@@ -69,7 +69,11 @@ class SubjectAdmin(ReadOnlyAdmin):
         # Posted, so that an API key stays out of URLs and access logs.
         who = WhoForm(request.POST if "who" in request.POST else None)
         match = MatchForm(request.POST if "url" in request.POST else None)
-        subjects = [as_subject(text) for text in request.GET.getlist("subject")[:10] if text.strip()]
+        subjects = [
+            as_subject(text)
+            for text in request.GET.getlist("subject")[: 2 * lookup.MOST_PAIRS]
+            if text.strip()
+        ]
         if who.is_valid():
             if found := lookup.subjects_for(who.cleaned_data["who"]):
                 return redirect(self.url("subject_changelist", subject=found))

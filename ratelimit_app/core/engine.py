@@ -10,7 +10,7 @@ from .decision import Decision, judge
 from .leases import Leases
 from .waiting import WaitingRoom
 
-_MAX_REFUSALS = 10_000
+_MAX_REFUSALS = 2000
 
 
 class Backend(Protocol):

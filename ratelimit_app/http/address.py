@@ -37,8 +37,8 @@ class _Proxies:
 
 
 _proxies = per_process(_Proxies)
-_parsed_peer = lru_cache(maxsize=8192)(parse_address)
-_subject_of = lru_cache(maxsize=8192)(address_subject)
+_parsed_peer = lru_cache(maxsize=2048)(parse_address)
+_subject_of = lru_cache(maxsize=2048)(address_subject)
 
 
 def client_address(request: HttpRequest) -> bytes | None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
-from django.urls import URLResolver, get_resolver
+from django.urls import ResolverMatch, URLResolver, get_resolver
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def _walk(patterns: Iterable[Any], prefix: str, namespace: str) -> Iterator[Rout
             inner = f"{namespace}{entry.namespace}:" if entry.namespace else namespace
             yield from _walk(entry.url_patterns, pattern, inner)
         else:
-            yield Route(pattern, namespace + (entry.name or entry.lookup_str), entry.callback)
+            unnamed = ResolverMatch(entry.callback, (), {}).view_name
+            yield Route(pattern, namespace + (entry.name or unnamed), entry.callback)
 
 
 @lru_cache(maxsize=16)

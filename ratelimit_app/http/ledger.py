@@ -8,10 +8,13 @@ from typing import Any
 from ..core import clock
 from ..core.counters import Charge, refunds
 from ..core.decision import Decision
-from ..core.policy import Policy
+from ..core.policy import LOGIN_FAILED, Policy
 from ..core.rules import Rule, charges_for
 from ..models.usage import Outcome
 from ..policies.catalog import Catalog
+from ..policies.source import source
+from ..runtime.complaints import complain
+from ..runtime.process import existing
 from ..usage.rows import Verdict
 from .bindings import Binding, Later
 
@@ -26,8 +29,18 @@ _UNDECIDED = 0
 _failed_logins: ContextVar[list[bool]] = ContextVar("ratelimit_failed_logins")
 
 
-def note_failed_login(**kwargs: Any) -> None:
+def note_failed_login(request: Any = None, **kwargs: Any) -> None:
     _failed_logins.get([]).append(True)
+    # Apps bring login views of their own, which an operator who protects logins would want to know of.
+    if (known := existing(source)) and (match := getattr(request, "resolver_match", None)):
+        ledger = getattr(request, "_ratelimit_ledger", None)
+        protecting = any(LOGIN_FAILED in rule.policy.count for rule in known.catalog.snapshot.rules.values())
+        if protecting and not (
+            ledger and any(LOGIN_FAILED in one.rule.policy.count for one in ledger.entries)
+        ):
+            complain(
+                "A login failed at %r, which no policy that counts login_failed covers.", match.view_name
+            )
 
 
 @dataclass(slots=True, eq=False)

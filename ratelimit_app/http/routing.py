@@ -14,7 +14,7 @@ from ..runtime.process import per_process
 from .bindings import Stage, bind_saved, report_missing
 from .frameworks import anything_throttled, endpoint_for
 
-_MAX_CACHED = 10_000
+_MAX_CACHED = 2000
 _MAX_CACHED_PATH = 300
 NOTHING = Stage()
 
@@ -63,7 +63,14 @@ def resolved(path: str, urlconf: Any = None) -> ResolverMatch | None:
 
 
 def route_of(match: ResolverMatch) -> str:
-    return f"/{match.route.removeprefix('^')}"
+    return _route_text(match.route)
+
+
+@lru_cache(maxsize=_MAX_CACHED)
+def _route_text(route: str) -> str:
+    """Without the language prefix, which policies ignore too."""
+    prefix, slash, rest = route.partition("/")
+    return "/" + (rest if slash and prefix.lower() in _languages(get_resolver()) else route).removeprefix("^")
 
 
 def path_spellings(path: str, urlconf: Any = None) -> list[str]:

@@ -15,6 +15,7 @@ from ..core.digests import digest
 from ..core.errors import gettext_noop
 from ..core.matching import applies
 from ..core.policy import covers_method
+from ..core.rates import DAY
 from ..core.rules import Rule
 from ..http.decorated import all_rules, specs_of_view
 from ..http.frameworks import endpoint_for
@@ -25,11 +26,12 @@ from ..models.usage import Lead, Outcome
 from ..policies.people import find_subject, names_of
 from ..policies.source import catalog
 from ..policies.subjects import USER, as_subject, keyed_digest, readable, value_subject
-from ..usage import recorder
+from ..usage import calendar, recorder
 from ..usage.rollups import daily_usage
 from .standing import Standing, standings
 
 RECORDED = gettext_noop("the last one recorded, as it depends on the request")
+MOST_PAIRS = 20
 _RECENT = 200
 _CALLER = re.compile(r"(user|ip|auth|sub|\w+\.\w+):")
 _KINDS = ("user", "ip", "global", "header", "get", "post", "key", "auth", "sub")
@@ -42,6 +44,7 @@ class Profile:
     tier: str
     tier_reason: str
     access: str
+    is_unused_key: bool
     standings: list[Standing]
     refusals: list[RequestLog]
 
@@ -50,7 +53,30 @@ def subjects_for(text: str) -> list[str]:
     """The subjects that the text could stand for, the likeliest first. A key is never among them as typed."""
     if not text.strip():
         return []
-    return subjects_in_use(text) or _as_sent_value(text) or list(filter(None, [find_subject(text)]))
+    found, as_value = subjects_in_use(text), _as_sent_value(text)
+    found += _pairs_with(found + as_value)
+    unused_keys = [subject for subject in as_value if not subject.startswith("post:")]
+    return list(dict.fromkeys(found)) or unused_keys or list(filter(None, [find_subject(text)]))
+
+
+def _pairs_with(parts: list[str]) -> list[str]:
+    """The last day's subjects of several parts, such as an address and a username, that hold one of these."""
+    policies = [name for name, rule in all_rules(catalog().snapshot).items() if len(rule.policy.key) > 1]
+    holds = Q()
+    for part in parts:
+        holds |= (
+            Q(subject__startswith=f"{part}|")
+            | Q(subject__contains=f"|{part}|")
+            | Q(subject__endswith=f"|{part}")
+        )
+    rows = RequestLog.objects.filter(holds, policy__in=policies, time__gte=calendar.now() - DAY).order_by(
+        "-time"
+    )
+    return (
+        list(dict.fromkeys(_recent(rows.values_list("subject", flat=True)[:_RECENT])))[:MOST_PAIRS]
+        if parts
+        else []
+    )
 
 
 def subjects_in_use(text: str) -> list[str]:
@@ -117,6 +143,7 @@ def profile(subject: str) -> Profile:
         tier,
         reason,
         known.access_of(subject),
+        not used and subject.startswith(("header:", "get:")),
         standings(known, [(rule, subject, tier) for rule in rules]),
         _recent(
             log.filter(Q(outcome=Outcome.REFUSED) | Q(outcome=Outcome.STOPPED, lead__gte=Lead.SUBJECT))[:20]

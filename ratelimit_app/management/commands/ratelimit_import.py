@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...policies import document, storage
+from ...support.patterns import unmatched_patterns
 
 
 class Command(BaseCommand):
@@ -21,9 +22,12 @@ class Command(BaseCommand):
                     raise document.BadPolicyFile(
                         "The file is empty. To prune everything, write [policies] in it."
                     )
-                changes = storage.save(document.read(stream), prune=prune, dry_run=dry_run)
+                wanted = document.read(stream)
+            changes = storage.save(wanted, prune=prune, dry_run=dry_run)
         except (OSError, document.BadPolicyFile) as error:
             raise CommandError(f"{file}: {getattr(error, 'strerror', error)} Nothing was changed.") from None
         self.stdout.write("\n".join(changes) or "No changes.")
+        for name, pattern in unmatched_patterns(wanted.policies.values()):
+            self.stderr.write(f"policies.{name}: {pattern} matches no route.", self.style.WARNING)
         if dry_run:
             self.stdout.write("Dry run: nothing was saved.")

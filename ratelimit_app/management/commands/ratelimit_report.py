@@ -40,7 +40,8 @@ class Command(BaseCommand):
         if by == "subject":
             rows, header = with_names(rows), [*header, "name"]
         if format == "table":
-            self.stdout.write(table(header, (row.values() for row in rows)))
+            busiest = sorted(rows, key=lambda row: row["allowed"] + row["refused"], reverse=True)
+            self.stdout.write(table(header, (row.values() for row in busiest)))
         elif format == "csv":
             for line in as_csv(header, rows):
                 self.stdout.write(line, ending="")

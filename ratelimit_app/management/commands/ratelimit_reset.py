@@ -14,13 +14,16 @@ class Command(BaseCommand):
         parser.add_argument("--policy")
 
     def handle(self, *, who: str, policy: str | None, **options: Any) -> None:
-        subjects = lookup.subjects_for(who)
-        if not subjects:
-            raise CommandError("No user, address or key goes by that name.")
-        for subject in subjects:
-            for name in [policy] if policy else [one.rule.name for one in lookup.profile(subject).standings]:
-                try:
-                    api.reset(name, subject)
-                except (api.UnknownPolicy, api.StoreError) as error:
-                    raise CommandError(error) from None
-                self.stdout.write(f"Reset {name} for {subject}.")
+        profiles = map(lookup.profile, lookup.subjects_for(who))
+        counted = [(one.rule.name, one.subject) for profile in profiles for one in profile.standings]
+        wanted = [pair for pair in counted if policy in (None, pair[0], pair[0].partition("[")[0])]
+        if not wanted:
+            raise CommandError(
+                f"There is no policy {policy!r} that counts them." if policy else "No policy counts them."
+            )
+        for name, subject in wanted:
+            try:
+                api.reset(name, subject)
+            except api.StoreError as error:
+                raise CommandError(error) from None
+            self.stdout.write(f"Reset {name} for {subject}.")

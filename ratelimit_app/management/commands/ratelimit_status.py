@@ -43,6 +43,8 @@ class Command(BaseCommand):
     def show(self, profile: lookup.Profile) -> None:
         write = self.stdout.write
         write(profile.subject + (f" ({profile.name!r})" if profile.name != profile.subject else ""))
+        if profile.is_unused_key:
+            write("No user has that name, and no request has used it. This is its subject as an API key.")
         write(f"Tier: {profile.tier or 'none'} ({profile.tier_reason})")
         if profile.access:
             write("Blocked by a deny entry." if profile.access == "deny" else "Exempt by an allow entry.")
