@@ -12,7 +12,8 @@ from tests.servers import PostgreSQL, Redis
 
 from .job import Job
 
-ROUNDS = int(os.environ.get("ROUNDS", 21))
+ROUNDS = 101
+MOST_REQUESTS = 75_000
 ALGORITHMS = ["fixed_window", "sliding_log", "sliding_counter", "token_bucket", "leaky_bucket", "concurrency"]
 THREE = ((5000, 60), (6000, 3600), (7000, 86_400))
 
@@ -45,22 +46,26 @@ def pair(small, large):
 
 SIGNED_IN = {"signed_in": True, "log": True}
 FLOOD = {"limits": ((5, 86_400),), "clients": 1, "refused": True}
-LOG = {"variant": "sliding_log", "clients": 1, "limits": ((10_000, 86_400),), "block": 40}
+LOG = {"variant": "sliding_log", "clients": 1, "limits": ((10_000, 86_400),), "block": 10}
 
 # Each group is its references and our jobs. Ratios are to the fastest reference.
 GROUPS = {
     "one limit": (
         peers(),
         {f"{who}, {name}": job for name in ALGORITHMS for who, job in both(variant=name).items()}
-        | {"embedded store": Job("middleware", embedded=True), "api.hit": Job("api")},
+        | {
+            "embedded store": Job("middleware", embedded=True),
+            "api.hit": Job("api"),
+            "floor: one bare round trip": Job("floor"),
+        },
     ),
     "three limits": (peers(limits=THREE), both(limits=THREE)),
     "refused flood": (peers(**FLOOD), both(**FLOOD)),
-    "50 async callers": async_group(callers=50, direct=True, block=2000),
+    "50 async callers": async_group(callers=50, direct=True, block=1000),
     "one async caller, through the handler": async_group(callers=1),
     "one async caller": async_group(callers=1, direct=True),
     "signed in, tier, logging": (
-        {"django-smart-ratelimit": Job("django-smart-ratelimit", "fixed_window", block=200, **SIGNED_IN)},
+        {"django-smart-ratelimit": Job("django-smart-ratelimit", "fixed_window", **SIGNED_IN)},
         {who: Job(who, block=5000, **SIGNED_IN) for who in ("middleware", "drf", "ninja")},
     ),
     "logging": ({"off": Job("middleware", block=5000)}, {"on": Job("middleware", log=True, block=5000)}),
@@ -81,7 +86,7 @@ GROUPS = {
         Job("middleware", signed_in=True, customers=100_000, clients=100_000),
     ),
     "a log of 10,000": pair(
-        Job("middleware", prefill=1, **LOG), Job("middleware", prefill=9940 - 60 * ROUNDS, **LOG)
+        Job("middleware", prefill=1, **LOG), Job("middleware", prefill=9990 - 12 * ROUNDS, **LOG)
     ),
 }
 
@@ -110,7 +115,7 @@ def measure(jobs, redis, postgres):
         for name, worker in workers.items():
             assert worker.stdout.readline() == "ready\n", f"{name} did not start"
         samples = {name: [] for name in jobs}
-        for _ in range(ROUNDS):
+        for _ in range(min(ROUNDS, MOST_REQUESTS // max(job.block for job in jobs.values()))):
             for name, worker in workers.items():
                 worker.stdin.write("\n")
                 samples[name].append(json.loads(worker.stdout.readline()))

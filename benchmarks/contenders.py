@@ -1,6 +1,8 @@
 """Each limiter around the same view, set up the fastest way that it offers."""
 
 import inspect
+import socket
+from urllib.parse import urlsplit
 
 from django.http import HttpResponse
 
@@ -149,6 +151,18 @@ def throttled_py(job, name, limits, view):
     )
 
 
+def floor(job, name, limits, view):
+    """No limiter could add less: a socket, one INCR, and no window."""
+    server = urlsplit(job.servers["redis"])
+    link = socket.create_connection((server.hostname, server.port))
+
+    def admits(limit, request):
+        link.sendall(f"INCR floor:{name}:{request.META['REMOTE_ADDR']}\r\n".encode())
+        return int(link.recv(64)[1:]) <= limit[0]
+
+    return by_hand(view, limits, admits)
+
+
 def by_hand(view, limits, admits):
     def limited(request, **kwargs):
         for limit in limits:
@@ -208,4 +222,5 @@ VIEWS = OURS | {
     "django-smart-ratelimit": smart,
     "limits": limits_library,
     "throttled-py": throttled_py,
+    "floor": floor,
 }

@@ -20,5 +20,5 @@ class Job:
     policies: int = 0
     customers: int = 0
     prefill: int = 0
-    block: int = 500
+    block: int = 100  # Requests in one turn.
     servers: dict = field(default_factory=dict, compare=False)

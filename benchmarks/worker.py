@@ -90,7 +90,7 @@ def main():
     spent = writer_seconds()
     for _ in sys.stdin:
         bare = timed(bare_application, "bare", min(job.block, 1000), 200)
-        timed(application, "timed", 20, None)
+        timed(application, "timed", min(20, job.block // 5), None)
         limited = timed(application, "timed", job.block, 429 if job.refused else 200)
         before, spent = spent, writer_seconds()
         print(json.dumps([bare, limited + (spent - before) / job.block * 1e6]), flush=True)
