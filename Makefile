@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 chaos: $(VENV)/.dev
-	$(BIN)/pytest -m chaos -s $(ARGS)
+	$(BIN)/pytest tests/test_chaos.py -m '' -s $(ARGS)
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.compare $(ARGS)

@@ -57,6 +57,7 @@ GROUPS = {
             "embedded store": Job("middleware", embedded=True),
             "api.hit": Job("api"),
             "floor: one bare round trip": Job("floor"),
+            "our script on a bare socket": Job("script", "fixed_window"),
         },
     ),
     "three limits": (peers(limits=THREE), both(limits=THREE)),

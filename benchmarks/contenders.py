@@ -2,6 +2,8 @@
 
 import inspect
 import socket
+from datetime import UTC
+from functools import cache
 from urllib.parse import urlsplit
 
 from django.http import HttpResponse
@@ -163,6 +165,29 @@ def floor(job, name, limits, view):
     return by_hand(view, limits, admits)
 
 
+def script_alone(job, name, limits, view):
+    """Our script on a bare socket, with each client's command made in advance: all but our Python."""
+    from ratelimit_app.core import counters, policy, rules
+    from ratelimit_app.core import limits as values
+    from ratelimit_app.stores.urls import open_store
+
+    store, server = open_store(job.servers["redis"], 5, ""), urlsplit(job.servers["redis"])
+    link = socket.create_connection((server.hostname, server.port))
+    rule = rules.Rule(
+        policy.Policy(name=name, limits=(values.Limit.parse(**our_limits(job, limits)[0]),)), UTC
+    )
+    store.run(counters.PEEK, rules.charges_for(rule.counters(""), "loads the script", 1))
+    command = cache(
+        lambda client: store.commands([(counters.DECIDE, rules.charges_for(rule.counters(""), client, 1))])
+    )
+
+    def admits(limit, request):
+        link.sendall(command(request.META["REMOTE_ADDR"]))
+        return link.recv(256)[-3]
+
+    return by_hand(view, limits, admits)
+
+
 def by_hand(view, limits, admits):
     def limited(request, **kwargs):
         for limit in limits:
@@ -223,4 +248,5 @@ VIEWS = OURS | {
     "limits": limits_library,
     "throttled-py": throttled_py,
     "floor": floor,
+    "script": script_alone,
 }

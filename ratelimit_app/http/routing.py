@@ -70,11 +70,15 @@ def route_of(match: ResolverMatch) -> str:
 def _route_text(route: str) -> str:
     """Without the language prefix, which policies ignore too."""
     prefix, slash, rest = route.partition("/")
-    return "/" + (rest if slash and prefix.lower() in _languages(get_resolver()) else route).removeprefix("^")
+    return "/" + (rest if slash and prefix.lower() in prefix_languages() else route).removeprefix("^")
 
 
 def path_spellings(path: str, urlconf: Any = None) -> list[str]:
-    return spellings(path, _languages(get_resolver(urlconf)))
+    return spellings(path, prefix_languages(urlconf))
+
+
+def prefix_languages(urlconf: Any = None) -> frozenset[str]:
+    return _languages(get_resolver(urlconf))
 
 
 def named_rule(snapshot: Snapshot, name: str, method: str | None, path: str) -> Rule | None:

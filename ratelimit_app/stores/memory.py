@@ -10,6 +10,7 @@ from ..core.operations import perform
 from .base import Store
 
 _FIRST_SWEEP = 1000
+_NOTHING = (None, 0)
 
 
 class MemoryStore(Store):
@@ -27,7 +28,7 @@ class MemoryStore(Store):
     def run(self, operation: int, charges: list[Charge]) -> None:
         with self._lock:
             states, now = self._states, self._now()
-            stored = [entry[0] if (entry := states.get(charge.key)) else None for charge in charges]
+            stored = [states.get(charge.key, _NOTHING)[0] for charge in charges]
             for charge, state, expiry in perform(operation, charges, stored, now):
                 if state is None:
                     states.pop(charge.key, None)

@@ -1,11 +1,13 @@
 import json
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...http.routing import path_spellings, resolved, route_of
+from ...core.matching import spellings
+from ...http.routing import prefix_languages, resolved, route_of
 from ...policies import document, storage
 from ...policies.snapshot import Snapshot
 from ...simulation.access_log import BadLog, LogReader
@@ -38,7 +40,10 @@ class Command(BaseCommand):
         if not snapshot.rules:
             raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
         replay = Replay(
-            list(snapshot.rules.values()), Site(path_spellings, view_name, endpoint, snapshot.default_tier)
+            list(snapshot.rules.values()),
+            Site(
+                partial(spellings, languages=prefix_languages()), view_name, endpoint, snapshot.default_tier
+            ),
         )
         try:
             with progress_bar("Reading", "B", sum(path.stat().st_size for path in logs)) as bar:
