@@ -280,3 +280,18 @@ def test_without_a_shared_store_the_server_refuses_to_start(site, postgres, midd
     site.settings["MIDDLEWARE"] = middleware
     with pytest.raises(AssertionError, match="STORE_URL"):
         site.serve("uvicorn", 1)
+
+
+def test_an_edit_reloads_only_its_own_subject(redis_site):
+    redis_site.policies(policy("1/h"))
+    printed = redis_site.run("""
+        from ratelimit_app.policies.source import catalog
+        policy = models.Policy.objects.get()
+        many = (models.Override(subject=f"key:{n}", policy=policy, rate="5/h") for n in range(5000))
+        models.Override.objects.bulk_create(many)
+        snapshot, row = catalog().snapshot, catalog().customers.overrides.rows["key:7"]
+        models.Override.objects.create(subject="key:new", policy=policy, rate="9/h")
+        print(api.peek("api", "key:new").remaining, api.peek("api", "key:4999").remaining)
+        print(catalog().snapshot is snapshot, catalog().customers.overrides.rows["key:7"] is row)
+    """)
+    assert printed.split() == ["9", "5", "True", "True"]

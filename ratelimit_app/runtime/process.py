@@ -73,4 +73,5 @@ def _after_fork() -> None:
     start_afresh()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Not on Windows.
+    os.register_at_fork(after_in_child=_after_fork)

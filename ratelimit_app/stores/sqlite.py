@@ -165,4 +165,5 @@ def _close_before_fork() -> None:
         store.close()
 
 
-os.register_at_fork(before=_close_before_fork)
+if hasattr(os, "register_at_fork"):  # Not on Windows.
+    os.register_at_fork(before=_close_before_fork)

@@ -13,7 +13,7 @@ from ..runtime.process import drop_connections, existing, per_process, threads_s
 from . import metrics, notices
 from .rows import Event, Tally, is_refusal, new_batch_id, was_written, write_batch
 
-MAX_EVENTS = 100_000  # About 60 MB.
+MAX_EVENTS = 100_000
 _LAST_CHANCE_SECONDS = 10
 
 
