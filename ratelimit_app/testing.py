@@ -9,6 +9,7 @@ from typing import Any
 from . import models
 from .core import clock
 from .core.policy import ANONYMOUS
+from .http.closing import test_streams
 from .policies import document, storage
 from .runtime.complaints import forget_complaints
 from .runtime.engine import engine, store
@@ -69,6 +70,7 @@ def reset_all() -> None:
     if not under_test():
         raise RuntimeError("reset_all() works only under Django's test runner or pytest-django.")
     clock.injected = None
+    test_streams.clear()
     forget_complaints()
     start_afresh(store, engine, recorder.recorder)
 

@@ -1,6 +1,8 @@
 """Real servers on free loopback ports. Each is ended by its own process id."""
 
+import itertools
 import os
+import random
 import shutil
 import signal
 import socket
@@ -17,10 +19,14 @@ from redis.retry import Retry
 
 from .programs import IS_ROOT, program
 
+# Below the range that outgoing connections draw from, so that none takes a port before its server does.
+_ports = itertools.cycle(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_ports))):
+            return port
 
 
 def eventually(check, seconds=20, pause=0.02):

@@ -255,3 +255,8 @@ def test_a_full_waiting_room_starts_no_penalty(settings, limits, client):
     limits.policies(policy(limits='{ rate = "10/s", algorithm = "leaky_bucket", burst = 20 }', penalty="15m"))
     client.get("/api/plain/")
     assert client.get("/api/plain/")["Retry-After"] == "1"
+
+
+def test_a_stream_that_a_test_drops_unread_returns_its_slot(limits, client):
+    limits.policies(policy(limits=SLOT))
+    assert statuses(client, "/api/stream/", 3) == [200] * 3

@@ -1,7 +1,9 @@
 """The end of a request: settle what it owes, return its slots, record it and send the signals."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -14,7 +16,7 @@ from ..core.clock import SECOND
 from ..core.policy import ANONYMOUS, METHODS
 from ..models.usage import Outcome
 from ..runtime.engine import engine
-from ..runtime.process import per_process
+from ..runtime.process import per_process, under_test
 from ..usage import alerts
 from ..usage.recorder import recorder
 from ..usage.restoring import Restorer
@@ -25,6 +27,7 @@ from .ledger import Ledger
 from .routing import router
 
 restorer = per_process(lambda: Restorer(all_rules))
+test_streams: list[tuple[Callable[[], object], Callable[[], None]]] = []
 
 
 def close(ledger: Ledger, status: int) -> None:
@@ -58,6 +61,8 @@ def close_after(ledger: Ledger, response: Any) -> None:
 
     response._resource_closers.append(finish)
     ledger.request.close = close_request  # Outer middleware may drop this response, as for a 304.
+    if ledger.slots and under_test():
+        test_streams.append((weakref.ref(response), finish))
     if not response.streaming:
         response.add_post_render_callback(finish)
     elif isinstance(ledger.request, ASGIRequest):
@@ -67,6 +72,15 @@ def close_after(ledger: Ledger, response: Any) -> None:
             _then_async(content, finish) if response.is_async else _then(content, finish)
         )
         _finish_if_task_fails(finish)
+
+
+def close_dropped_test_streams() -> None:
+    """Django's test client, unlike a server, never closes a stream that the test does not read."""
+    gc.collect()
+    for response, finish in test_streams[:]:
+        if response() is None:
+            test_streams.remove((response, finish))
+            finish()
 
 
 def _then(content: Iterator[bytes], finish: Callable[[], None]) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from ..policies.catalog import Catalog
 from ..usage.shutdown import drain_on_termination
 from .admission import aadmit, admit, open_ledger
 from .bindings import Stage
-from .closing import aclose, close, close_after
+from .closing import aclose, close, close_after, close_dropped_test_streams, test_streams
 from .headers import add_headers
 from .identity import native_request
 from .ledger import CLIENT_LEFT, Ledger
@@ -105,6 +105,8 @@ def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Led
         native._ratelimit_guarded, native._ratelimit_ledger = True, None
     if not (stage.now or stage.later or (outermost and catalog.customers.networks.sizes)):
         return native, outermost, None
+    if test_streams:
+        close_dropped_test_streams()
     ledger = native._ratelimit_ledger or open_ledger(native, catalog)
     ledger.later += stage.later
     return native, outermost, ledger
