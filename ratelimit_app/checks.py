@@ -26,7 +26,7 @@ _MUST_COME_FIRST = {
 }
 
 
-def _check(*tags: str, deploy: bool = False) -> Any:
+def _check(tag: str = "ratelimit", deploy: bool = False) -> Any:
     """Register a generator that needs valid settings and limiting switched on."""
 
     def decorate(find: Any) -> Any:
@@ -36,7 +36,7 @@ def _check(*tags: str, deploy: bool = False) -> Any:
             except ImproperlyConfigured:
                 return []  # check_settings reports it.
 
-        return register(run, "ratelimit", *tags, deploy=deploy)
+        return register(run, tag, deploy=deploy)
 
     return decorate
 
@@ -106,7 +106,7 @@ def _unseen_callers(route: Route) -> set[str]:
     }
 
 
-@_check(Tags.urls)
+@_check()
 def check_throttles(**kwargs: Any) -> Iterator[CheckMessage]:
     if middleware_position() is None:
         return

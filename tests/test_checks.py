@@ -11,8 +11,8 @@ from .calls import command
 from .site import apis
 
 
-def found(**options):
-    return {one.id.partition(".")[2]: one.msg for one in run_checks(tags=["ratelimit"], **options)}
+def found(tag="ratelimit", **options):
+    return {one.id.partition(".")[2]: one.msg for one in run_checks(tags=[tag], **options)}
 
 
 def test_a_sound_project_is_quiet():
@@ -43,7 +43,7 @@ def test_the_middleware_must_be_present_and_late(settings):
     settings.MIDDLEWARE = others
     assert list(found()) == ["W004"]
     settings.MIDDLEWARE = [MIDDLEWARE, *others]
-    assert sum(one.id.endswith("E005") for one in run_checks()) == 3
+    assert [one.id for one in run_checks(tags=["ratelimit"])] == ["ratelimit_app.E005"] * 3
 
 
 def test_a_cors_list_that_hides_our_headers(settings):
@@ -77,11 +77,11 @@ def test_a_ninja_operation_needs_it_too(settings):
 
 
 def test_policies_that_code_names_must_exist(limits):
-    assert "does not exist" in found(databases=["default"])["W008"]
+    assert "does not exist" in found("database", databases=["default"])["W008"]
     limits.policies(
         "".join(f'policies.{name}.limits = [{{ rate = "1/s" }}]\n' for name in ("named", "scoped"))
     )
-    assert found(databases=["default"]) == {}
+    assert found("database", databases=["default"]) == {}
 
 
 def test_deployment_needs_a_word_on_proxies(settings):
