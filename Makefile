@@ -28,9 +28,9 @@ bench-servers: .venv-bench/.peers
 bench-operators bench-usage: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
-# The oldest and the newest supported versions, with deprecation warnings as errors.
+# The oldest and the newest supported versions. The app runs on redis-py 6.0, but Celery needs 6.1.
 stacks:
-	$(MAKE) test VENV=.venv-oldest PYTHON=$(or $(OLDEST),python3.11) PINS="'django==5.2.*' 'redis==6.0.*'"
+	$(MAKE) test VENV=.venv-oldest PYTHON=$(or $(OLDEST),python3.11) PINS="'django==5.2.*' 'redis==6.1.*'"
 	$(MAKE) test VENV=.venv-newest PYTHON=$(or $(NEWEST),python3.13)
 
 $(BIN)/python:
