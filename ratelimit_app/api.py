@@ -1,6 +1,7 @@
 """Policies from Python code: tasks, consumers, scripts."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -17,7 +18,9 @@ from .http.decorated import all_declarations, all_rules
 from .http.guard import ledger_of
 from .http.ledger import Entry, Ledger
 from .http.refusals import refusal_status
+from .policies import declared
 from .policies.catalog import Catalog
+from .policies.snapshot import Snapshot
 from .policies.source import acatalog, announce, catalog
 from .policies.storage import rows
 from .policies.subjects import as_subject
@@ -108,8 +111,14 @@ def set_cost(request: Any, cost: int, policy: str | None = None) -> None:
         ledger.true_costs[policy] = cost
 
 
+@lru_cache(maxsize=1)
+def _all_rules(snapshot: Snapshot, revision: int) -> dict[str, Rule]:
+    """Kept until a policy or a decorator changes, because finding them walks the URLconf."""
+    return all_rules(snapshot)
+
+
 def _rule(known: Catalog, name: str) -> Rule:
-    if rule := known.snapshot.rules.get(name) or all_rules(known.snapshot).get(name):
+    if rule := known.snapshot.rules.get(name) or _all_rules(known.snapshot, declared.revision).get(name):
         return rule
     raise UnknownPolicy(f"There is no policy {name!r}.")
 

@@ -213,3 +213,13 @@ def test_broken_metrics_do_not_stop_the_log(limits, monkeypatch):
     limits.policies(policy())
     api.hit("api", "job")
     assert report() == {"api": (1, 0, 1)}
+
+
+def test_a_quota_that_only_an_override_gives_is_restored(limits):
+    limits.policies(policy("50/h"))
+    models.Override.objects.create(subject="job", policy=models.Policy.objects.get(), rate="9/month")
+    api.hit("api", "job", 4)
+    limits.flush_log()
+    start_afresh(store, engine)
+    assert restoring.restore(catalog(), catalog().snapshot.rules.values()) == 1
+    assert api.peek("api", "job").remaining == 5

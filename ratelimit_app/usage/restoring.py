@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -70,7 +71,15 @@ class Restorer:
 
 def restore(known: Catalog, rules: Iterable[Rule]) -> int:
     """Raise each counter to its recorded usage, which is safe to repeat. Returns how many it raised."""
-    calls = [(RESTORE, [charge]) for rule in rules for charge in _recorded(known, rule)]
+    overridden = defaultdict(set)
+    for subject, overrides in known.customers.overrides.rows.copy().items():
+        for _, policy_id, *_limit in overrides:
+            overridden[policy_id].add(subject)
+    calls = [
+        (RESTORE, [charge])
+        for rule in rules
+        for charge in _recorded(known, rule, overridden[known.snapshot.policy_ids.get(rule.name)])
+    ]
     for start in range(0, len(calls), _PAGE):
         store().run_many(calls[start : start + _PAGE])
     engine().forget_refusals()
@@ -83,9 +92,9 @@ def _is_quota(counter: Counter) -> bool:
     return counter.kind == "fixed_window" and counter.period.seconds >= DAY
 
 
-def _recorded(known: Catalog, rule: Rule) -> Iterator[Charge]:
+def _recorded(known: Catalog, rule: Rule, overridden: Iterable[str]) -> Iterator[Charge]:
     counters = rule.every_counter()
-    for subject in list(known.customers.overrides.rows):
+    for subject in overridden:
         if overrides := known.overrides(rule, subject):
             counters += rule.counters("", overrides)
     for name, counter in {counter.name: counter for counter in counters if _is_quota(counter)}.items():
