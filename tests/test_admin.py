@@ -331,3 +331,16 @@ def test_edited_limits_can_be_saved_as_a_shadow_copy(limits, operator):
     )
     assert passes(operator) == 5
     assert report() == {"api": (5, 5, 5), "trial": (5, 0, 2)}
+
+
+def test_a_taken_name_is_a_message_beside_the_field(limits, operator):
+    limits.policies("[tiers.pro]\n" + policy())
+    url = f"{ADMIN}policy/{models.Policy.objects.get().pk}/change/"
+    pages = [
+        operator.post(f"{ADMIN}policy/add/", form("7/m", name=" api ")),
+        operator.post(url, as_opened(operator.get(url)) | {"_saveasnew": "1"}),
+        operator.post(f"{ADMIN}tier/add/", {"name": "pro", "rank": 3}),
+    ]
+    for page in pages:
+        assert "already exists" in page.context["adminform"].form.errors["name"][0]
+    assert 'value="7/m"' in pages[0].text

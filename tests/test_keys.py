@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
@@ -133,3 +135,32 @@ def test_a_body_that_reads_two_ways_cannot_choose_its_subject(limits, client):
         429,
         429,
     ]
+
+
+def test_a_body_value_costs_bounded_work(limits, client, monkeypatch):
+    normalised = []
+    normalize = unicodedata.normalize
+
+    def spy(form, text):
+        normalised.append(len(text))
+        return normalize(form, text)
+
+    monkeypatch.setattr(unicodedata, "normalize", spy)
+    limits.policies(policy(key="post:username"))
+    accents = "a" + "\N{COMBINING ACUTE ACCENT}\N{COMBINING DOT BELOW}" * 2000
+    assert passes(client, count=3, method="post", data={"username": accents}) == 2
+    assert max(normalised) == 1000
+
+
+def test_padding_does_not_hide_a_body_value(limits, client):
+    limits.policies(policy("1/m", key="post:username"))
+    client.post("/api/plain/", {"username": "sam"})
+    assert client.post("/api/plain/", {"username": " " * 5000 + "sam"}).status_code == 429
+
+
+@pytest.mark.parametrize("charset", ["hex", "rot13", "zlib", "undefined", "punycode", "utf-16"])
+def test_a_strange_charset_is_answered_by_the_view_and_charged(limits, client, charset):
+    limits.policies(policy(key="post:username"))
+    kind = f"application/json; charset={charset}"
+    answers = [client.generic("POST", "/api/echo/", b'{"username": "a"}', kind) for _ in range(3)]
+    assert [answer.status_code for answer in answers] == [200, 200, 429]

@@ -31,6 +31,7 @@ class LimitFieldsForm(forms.ModelForm):
             self.fields["algorithm"].choices = [("", _("Automatic")), *models.policies.ALGORITHMS.items()]  # type: ignore[attr-defined]
 
     def clean(self) -> None:
+        super().clean()  # Without it, Django skips the uniqueness checks.
         data = self.cleaned_data
         if all(name in data for name in LIMIT_FIELDS):
             with shown_on(self):
@@ -128,6 +129,7 @@ class PolicyForm(forms.ModelForm):
             self.fields[name].widget = WithChoices(self.fields[name].widget, prompt, options)
 
     def clean(self) -> None:
+        super().clean()  # Without it, Django skips the uniqueness checks.
         data = self.cleaned_data
         if any(name not in data for name in ("name", *SETTINGS)):
             return

@@ -14,6 +14,7 @@ from .base import BaseAdmin, shown_on
 
 class TierForm(forms.ModelForm):
     def clean(self) -> None:
+        super().clean()  # Without it, Django skips the uniqueness checks.
         if self.cleaned_data.get("name", "").lower() == ANONYMOUS:
             raise ValidationError({"name": _("This tier is built in.")})
         with shown_on(self):

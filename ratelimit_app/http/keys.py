@@ -1,5 +1,6 @@
 """Keys: functions from a request to its subject. One with no value falls back to the address."""
 
+import codecs
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +20,15 @@ from .identity import caller, imported, native_request
 
 Key = Callable[[Any], str]
 USER_KEYS = ("user", "user_or_ip")
-_BAD_BODY = (BadRequest, MultiPartParserError, SuspiciousOperation, UnreadablePostError, ValueError)
+_BAD_BODY = (
+    BadRequest,
+    LookupError,
+    MultiPartParserError,
+    SuspiciousOperation,
+    UnreadablePostError,
+    ValueError,
+)
+_SLOW_CHARSETS = ("punycode", "idna")  # Decoding takes quadratic time.
 
 
 def compile_key(parts: Sequence[str]) -> Key:
@@ -88,7 +97,7 @@ def _header(request: Any, name: str) -> object:
 
 
 def _query(request: Any, name: str) -> object:
-    with suppress(SuspiciousOperation):
+    with suppress(SuspiciousOperation, LookupError, UnicodeError):  # The charset may name no text encoding.
         return request.GET.get(name)
     return None
 
@@ -107,6 +116,8 @@ def _body(request: Any, name: str) -> object:
 
 def _readings(request: Any) -> Iterator[object]:
     """Ninja reads JSON whatever the content type, so one body can have two readings."""
+    if request.encoding and codecs.lookup(request.encoding).name in _SLOW_CHARSETS:
+        return
     if request.content_type == "multipart/form-data":
         most = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if int(request.META.get("CONTENT_LENGTH") or 0) > (most or 0):

@@ -14,6 +14,8 @@ from ..models.fields import MAX_SUBJECT
 
 USER = "user:"
 NETWORK = "net:"
+# Normalising takes quadratic time over combining marks. Longer values that start alike share a counter.
+_MOST_NORMALISED = 1000
 
 
 def user_subject(user: Any) -> str:
@@ -36,7 +38,8 @@ def joined(parts: list[str]) -> str:
 def value_subject(key: str, value: str) -> str:
     """The subject for a value sent under a header:, get: or post: key."""
     if key.startswith("post:"):
-        return readable(key[:100], keyed_digest(unicodedata.normalize("NFKC", value).strip().casefold()))
+        start = value.strip()[:_MOST_NORMALISED]
+        return readable(key[:100], keyed_digest(unicodedata.normalize("NFKC", start).strip().casefold()))
     return readable(key[:100], digest(value.strip()))
 
 
