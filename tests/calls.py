@@ -16,9 +16,11 @@ def statuses(client, path, count, method="get", **options):
     return [getattr(client, method)(path, **options).status_code for _ in range(count)]
 
 
-def passes(client, path="/api/plain/", count=10, **options):
+def passes(client, path="/api/plain/", count=10, status=200, **options):
+    """How many requests get the view's own `status`. The rest must be refused with 429."""
     found = statuses(client, path, count, **options)
-    return len(found) - found.count(429)
+    assert set(found) <= {status, 429}, found
+    return found.count(status)
 
 
 def command(*arguments):

@@ -1,3 +1,4 @@
+import logging.handlers
 import os
 import shutil
 from contextlib import ExitStack
@@ -25,6 +26,18 @@ hypothesis.load_profile("seeded")
 START = datetime(2030, 1, 7, tzinfo=UTC)  # A Monday.
 # Real servers start many times over, and compiling Django anew each time would double the suite's length.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_errors(request):
+    """The limiter logs many errors rather than raise them. A test that expects one takes `caplog`."""
+    errors = logging.handlers.BufferingHandler(capacity=1000)
+    errors.setLevel(logging.ERROR)
+    logging.getLogger("ratelimit_app").addHandler(errors)
+    yield
+    logging.getLogger("ratelimit_app").removeHandler(errors)
+    if "caplog" not in request.fixturenames:
+        assert [record.getMessage() for record in errors.buffer] == []
 
 
 @pytest.fixture
@@ -123,7 +136,7 @@ class AsgiClient:
 
 @pytest.fixture(params=[Client, AsgiClient], ids=["wsgi", "asgi"])
 def caller(request):
-    return request.param(raise_request_exception=False)
+    return request.param()
 
 
 @pytest.fixture

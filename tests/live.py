@@ -32,6 +32,7 @@ class Web(Server):
         try:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
+            assert response.status != 500, self.output
             return Answer(response.status, response.headers, response.read(), time.monotonic() - started)
         finally:
             connection.close()
@@ -39,6 +40,12 @@ class Web(Server):
     def burst(self, path, count, threads=32, **options):
         with ThreadPoolExecutor(threads) as pool:
             return Counter(pool.map(lambda _: self.get(path, **options).status, range(count)))
+
+    def passes(self, path, count, status=200, **options):
+        """How many of a burst get the view's own `status`. The rest must be refused with 429."""
+        found = self.burst(path, count, **options)
+        assert set(found) <= {status, 429}, found
+        return found[status]
 
     @property
     def address(self):

@@ -34,7 +34,7 @@ class Load:
             try:
                 answer = web.get(path, source=source)
                 self.answers.append((sent, source, path, answer.status, answer.seconds))
-            except OSError:
+            except (OSError, AssertionError):
                 self.answers.append((sent, source, path, 0, time.monotonic() - sent))
 
     def since(self, moment):

@@ -265,7 +265,7 @@ def test_an_api_key_with_a_colon_is_blocked_by_its_digest(limits, operator):
     assert operator.get("/api/plain/", HTTP_X_API_KEY="id:hush").status_code == 403
 
 
-def test_a_malformed_policy_is_explained_and_harms_no_other(limits, operator):
+def test_a_malformed_policy_is_explained_and_harms_no_other(limits, operator, caplog):
     limits.policies(policy())
     broken = models.Policy.objects.create(name="broken", paths=5)
     assert passes(operator) == 2
@@ -273,6 +273,7 @@ def test_a_malformed_policy_is_explained_and_harms_no_other(limits, operator):
     assert "5 is not a list" in operator.get(f"{ADMIN}policy/{broken.pk}/change/").text
     with pytest.raises(CommandError, match=r"broken\.paths"):
         command("ratelimit_export")
+    assert "'broken' is invalid" in caplog.text
 
 
 def test_an_override_that_could_never_apply_is_refused(limits, operator):

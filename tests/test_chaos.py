@@ -117,7 +117,7 @@ def test_postgresql_stopped_and_restarted(site, own_redis, stack):
     def stop_and_start_a_worker():
         database.stop()
         servers.append(site.serve("gunicorn", 1))
-        assert [web.burst("/free/", 9)[200] for web in reversed(servers)] == [3, 0, 0]
+        assert [web.passes("/free/", 9) for web in reversed(servers)] == [3, 0, 0]
 
     with Load(servers) as load:
         load.through("PostgreSQL stopped", stop_and_start_a_worker, database.start)

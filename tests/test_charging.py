@@ -94,7 +94,7 @@ def test_crossing_80_percent_is_signalled_once_a_period(each_store, limits, clie
     limits.policies(policy("10/day", count=["2xx"]))
     warnings = heard(signals.quota_nearly_used)
     passes(client, count=7)
-    passes(client, "/api/plain/?status=500")
+    assert passes(client, "/api/plain/?status=500", status=500) == 10
     assert not warnings
     passes(client)
     api.reset("api", "ip:127.0.0.1")

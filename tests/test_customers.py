@@ -35,7 +35,7 @@ def override(subject, **fields):
     )
 
 
-def test_the_order_in_which_a_tier_is_found(settings, limits, client, member):
+def test_the_order_in_which_a_tier_is_found(settings, limits, client, member, caplog):
     settings.RATELIMIT = {"TIER_RESOLVER": "tests.site.hooks.plan"}
     limits.policies(TIERS + policy(limits=PLANS))
     assert amount(client, HTTP_X_PLAN="max") == 2
@@ -52,6 +52,7 @@ def test_the_order_in_which_a_tier_is_found(settings, limits, client, member):
     models.TierAssignment.objects.filter(group__name="Max").get().delete()
     assert amount(client) == 5
     assert f"user:{user.pk}" in report("subject")
+    assert "returned a tier that does not exist" in caplog.text
 
 
 def test_an_upgrade_keeps_usage(each_store, limits, client, member):

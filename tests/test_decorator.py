@@ -166,15 +166,17 @@ def test_rates_as_django_ratelimit_takes_them(limits, rf, rate):
     )
 
 
-def test_a_rate_function_may_exempt_but_not_by_raising(limits, rf):
+def test_a_rate_function_may_exempt_but_not_by_raising(limits, rf, caplog):
     view = ratelimit("chosen", rate=lambda group, request: {"a": "1/m", "b": None}[request.GET["plan"]])(ok)
     assert [admitted(view, rf.get("/", {"plan": plan})) for plan in "abc"] == [1, 6, 0]
+    assert "The rate of chosen raised KeyError" in caplog.text
 
 
 @pytest.mark.parametrize(("rows", "count"), [("2", 2), ("5", 0), ("9" * 40, 0), ("-5", 4), ("x", 4)])
-def test_a_cost_function_cannot_be_used_to_gain_quota(limits, rf, rows, count):
+def test_a_cost_function_cannot_be_used_to_gain_quota(limits, rf, rows, count, caplog):
     view = ratelimit("rows", rate="4/m", cost=lambda request: int(request.GET["rows"]))(ok)
     assert admitted(view, rf.get("/", {"rows": rows})) == count
+    assert ("The cost of rows" in caplog.text) == (rows in ("-5", "x"))
 
 
 def test_an_exception_is_judged_by_its_status(limits, rf):
@@ -230,6 +232,7 @@ def test_a_softer_decorator_does_not_cancel_a_hard_one(limits, rf, other, order)
     assert admitted(view, rf.get("/")) == 3
 
 
-def test_a_rate_function_that_never_returns_still_limits(limits, rf):
+def test_a_rate_function_that_never_returns_still_limits(limits, rf, caplog):
     view = ratelimit("broken", rate=lambda group, request: 1 / 0, algorithm="leaky_bucket", burst=50)(ok)
     assert admitted(view, rf.get("/"), 70) == 60
+    assert "raised ZeroDivisionError" in caplog.text

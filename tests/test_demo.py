@@ -25,7 +25,7 @@ def test_the_demo(tmp_path, stack, redis, store):
     web = stack.enter_context(Web([sys.executable, "manage.py", "demo"], port, cwd=ROOT, env=env))
     assert re.search(r"Password: \S{16}", web.output)
     assert web.get("/").body.count(b"Fire a burst<") == 6
-    assert web.burst("/api/ping/", 30, 1)[429] == 10
+    assert web.burst("/api/ping/", 30, 1) == {200: 20, 429: 10}
     assert bool(redis.client.keys("demo:ratelimit:*ip:127.0.0.1*")) == (store == "redis")
     for token in re.findall(r"Authorization: (Token \w+)", web.output):
         assert web.get("/api/orders/", {"Authorization": token}).status == 200

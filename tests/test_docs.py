@@ -105,7 +105,7 @@ def test_a_username_alone_lets_a_stranger_lock_out_its_owner(follow, client, mem
 def test_the_plans_recipe(follow, limits, client, member):
     shop = follow("recipes.md", "Plans with a monthly quota")
     client.force_login(user := member())
-    assert passes(client, "/api/plain/?status=500", 3) == 3
+    assert passes(client, "/api/plain/?status=500", 3, status=500) == 3
     assert passes(client, "/api/plain/?cost=1000", 1) == 1
     limits.advance(3600)
     assert passes(client) == 0

@@ -80,7 +80,7 @@ def test_running_a_paid_api(redis_site, kind):
 
     def passed(which):
         return [
-            web.burst(path, 10, headers=headers)[200]
+            web.passes(path, 10, headers=headers)
             for path, headers in zip(paths, credentials[which::2], strict=True)
         ]
 
@@ -103,9 +103,8 @@ def test_running_a_paid_api(redis_site, kind):
         good = [web.get(path, csrf, "POST", "username=u0&password=right").status for _ in range(7)]
         assert set(good) == {200 if path == "/api-token/" else 302}
         before = len(site.marks())
-        assert (
-            web.burst(path, 100, 100, headers=csrf, method="POST", body="username=u0&password=no")[429] == 95
-        )
+        guesses = web.burst(path, 100, 100, headers=csrf, method="POST", body="username=u0&password=no")
+        assert guesses == {400 if path == "/api-token/" else 200: 5, 429: 95}
         assert len(site.marks()) - before == 5
     eventually(lambda: passed(1) == [0] * 4, 5)
 

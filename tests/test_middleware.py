@@ -108,22 +108,18 @@ def test_a_cross_origin_caller_can_read_the_refusal_and_preflights_are_free(limi
 
 
 @pytest.mark.parametrize(
-    ("where", "paths"),
+    ("where", "answers"),
     [
-        ('paths = ["/login"]', ["/login", "/login/", "/de/login/"]),
-        ('paths = ["/login/"]', ["/de/login", "/login", "/login/"]),
-        ('views = ["log*"]', ["/login/", "/de/login/", "/login/"]),
-        ('views = ["items"]', ["/items", "/items.json", "/items"]),
-        ('paths = ["/api/*"]', ["/api/users/1", "/api/no/such\nthing", "/api/users/2"]),
+        ('paths = ["/login"]', [("/login", 404), ("/login/", 200), ("/de/login/", 429)]),
+        ('paths = ["/login/"]', [("/de/login", 404), ("/login", 404), ("/login/", 429)]),
+        ('views = ["log*"]', [("/login/", 200), ("/de/login/", 200), ("/login/", 429)]),
+        ('views = ["items"]', [("/items", 200), ("/items.json", 200), ("/items", 429)]),
+        ('paths = ["/api/*"]', [("/api/users/1", 200), ("/api/no/such%0Athing", 404), ("/api/users/2", 429)]),
     ],
 )
-def test_every_spelling_of_an_endpoint_shares_a_counter(limits, caller, where, paths):
+def test_every_spelling_of_an_endpoint_shares_a_counter(limits, caller, where, answers):
     limits.policies(policy(where=where))
-    assert [caller.get(path.replace("\n", "%0A")).status_code == 429 for path in paths] == [
-        False,
-        False,
-        True,
-    ]
+    assert [(path, caller.get(path).status_code) for path, _ in answers] == answers
     assert caller.get("/free/").status_code == 200
 
 
@@ -181,9 +177,11 @@ def test_a_warm_request_is_one_round_trip_and_no_query(settings, redis, limits, 
     assert all(key.startswith(b"shop:ratelimit:") for key in redis.client.scan_iter())
 
 
-@pytest.mark.parametrize("path", ["/api/plain/", "/api/plain/?raise", "/api/async/"])
+@pytest.mark.parametrize("path", ["/api/plain/", "/api/async/"])
 def test_a_slot_comes_back_however_the_view_ends(each_store, limits, caller, path):
     limits.policies(policy(limits=SLOT))
+    with pytest.raises(RuntimeError, match="the view failed"):
+        caller.get("/api/plain/?raise")
     assert passes(caller, path, 3) == 3
 
 

@@ -5,6 +5,7 @@ import io
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core.management import CommandError
 from django.db import OperationalError, connection
 
@@ -66,8 +67,9 @@ def test_waits_are_summed(limits, client):
 def test_strange_values_and_a_rolled_back_view_are_recorded(limits, client, monkeypatch):
     limits.policies(policy("9/m"))
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    client.raise_request_exception = False
-    assert client.get("/api/plain/?write&raise").status_code == 500
+    with pytest.raises(RuntimeError, match="the view failed"):
+        client.get("/api/plain/?write&raise")
+    assert not Group.objects.exists()
     assert client.generic("X" * 99, "/api/%00" + "é" * 5000).status_code == 404
     for subject in ("a\x00b", "x" * 999, "Case", "case", "case ", "\N{ROCKET}"):
         api.hit("api", subject)
@@ -119,7 +121,7 @@ def test_a_run_that_dies_half_way_counts_nothing_twice(limits, client, table):
     assert report() == report("policy", "--subject", "ip:127.0.0.1") == {"api": (2, 8, 2)}
 
 
-def test_the_buffer_keeps_rows_up_to_its_cap_and_shows_the_rest(limits, operator, monkeypatch):
+def test_the_buffer_keeps_rows_up_to_its_cap_and_shows_the_rest(limits, operator, monkeypatch, caplog):
     monkeypatch.setattr(recorder, "MAX_EVENTS", 5)
     limits.policies(policy())
     with failing_on("requestlog"):
@@ -127,6 +129,7 @@ def test_the_buffer_keeps_rows_up_to_its_cap_and_shows_the_rest(limits, operator
             api.hit("api", f"job:{number}")
             limits.flush_log()
     assert report() == {"api": (5, 0, 5)}
+    assert "could not be written" in caplog.text
     assert "3 requests were left out" in operator.get(DASHBOARD).text
 
 
@@ -208,11 +211,12 @@ def test_a_policy_by_address_does_not_hide_the_tier(limits, client, member):
     assert "(another)" in command("ratelimit_status", "sam")
 
 
-def test_broken_metrics_do_not_stop_the_log(limits, monkeypatch):
+def test_broken_metrics_do_not_stop_the_log(limits, monkeypatch, caplog):
     monkeypatch.setattr(metrics, "_counters", lambda: open("/no/such/directory"))  # noqa: SIM115
     limits.policies(policy())
     api.hit("api", "job")
     assert report() == {"api": (1, 0, 1)}
+    assert "Metrics could not be updated" in caplog.text
 
 
 def test_a_quota_that_only_an_override_gives_is_restored(limits):
