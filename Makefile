@@ -2,13 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint chaos bench bench-servers bench-operators bench-usage stacks
+# Debian's names. The tests need them all, and the benchmarks wrk too.
+PROGRAMS = redis-server redis-tools postgresql mariadb-server chromium nginx-light openssl git wrk
+
+.PHONY: demo quick test programs lint chaos bench bench-servers bench-operators bench-usage stacks
 
 demo: $(VENV)/.demo
 	@exec $(BIN)/python manage.py demo
 
+quick: $(VENV)/.dev
+	$(BIN)/pytest -n 2 tests/quick $(ARGS)
+
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+programs:
+	@if [ "$$(dpkg-query -W -f='$${db:Status-Status}\n' $(PROGRAMS) 2>&1 | sort -u)" != installed ]; then \
+		apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(PROGRAMS); \
+	fi
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -17,7 +29,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 chaos: $(VENV)/.dev
-	$(BIN)/pytest tests/test_chaos.py -m '' -s $(ARGS)
+	$(BIN)/pytest tests/chaos -m '' -s $(ARGS)
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.compare $(ARGS)

@@ -1,4 +1,7 @@
-"""The time that each limiter adds to a request, side by side. Arguments choose groups by name."""
+"""The time that each limiter adds to a request, side by side. Arguments choose groups by name.
+
+With BASELINE set to another checkout, each of our jobs also runs there, in the same turns.
+"""
 
 import json
 import os
@@ -8,10 +11,13 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from statistics import median
 
-from tests.servers import PostgreSQL, Redis
+from tests.harness.servers import PostgreSQL, Redis
 
+from .contenders import OURS
 from .job import Job
 
+BASELINE = os.environ.get("BASELINE")
+BEFORE = " (baseline)"
 ROUNDS = 101
 MOST_REQUESTS = 75_000
 ALGORITHMS = ["fixed_window", "sliding_log", "sliding_counter", "token_bucket", "leaky_bucket", "concurrency"]
@@ -112,7 +118,9 @@ def measure(jobs, redis, postgres):
                 [sys.executable, "-m", "benchmarks.worker"],
                 environment(job, redis, postgres, number),
             )
-            workers[name] = stack.enter_context(subprocess.Popen(command, env=env, **pipes))
+            workers[name] = stack.enter_context(
+                subprocess.Popen(command, env=env, cwd=BASELINE if name.endswith(BEFORE) else None, **pipes)
+            )
         for name, worker in workers.items():
             assert worker.stdout.readline() == "ready\n", f"{name} did not start"
         samples = {name: [] for name in jobs}
@@ -130,17 +138,30 @@ def show(title, references, results):
     fastest = min((results[name][1] for name in references), default=None)
     print(f"\n{title:<42}bare µs  added µs  {'÷ fastest' if references else '÷ bare'}")
     for name, (bare, added) in results.items():
+        if name.endswith(BEFORE):
+            continue
         line = f"  {name:<38}{bare:9.0f}{added:10.1f}{added / (fastest or bare):11.2f}"
         if "django-ratelimit" in references and name not in references:
             line += f"{added / results['django-ratelimit'][1]:7.2f} of django-ratelimit"
+        if before := results.get(name + BEFORE):
+            line += f"{added - before[1]:+8.1f} µs against the baseline"
         print(line, flush=True)
+
+
+def with_baseline(jobs):
+    found = {}
+    for name, job in jobs.items():
+        found[name] = job
+        if BASELINE and job.who in OURS:
+            found[name + BEFORE] = job
+    return found
 
 
 def main(wanted):
     with Redis("--databases", 64) as redis, PostgreSQL("-N", "300") as postgres:
         for title, (references, ours) in GROUPS.items():
             if not wanted or any(word in title for word in wanted):
-                show(title, references, measure(references | ours, redis, postgres))
+                show(title, references, measure(with_baseline(references | ours), redis, postgres))
 
 
 if __name__ == "__main__":

@@ -167,7 +167,7 @@ def floor(job, name, limits, view):
 
 def script_alone(job, name, limits, view):
     """Our script on a bare socket, with each client's command made in advance: all but our Python."""
-    from ratelimit_app.core import counters, policy, rules
+    from ratelimit_app.core import charges, counters, policy, rules
     from ratelimit_app.core import limits as values
     from ratelimit_app.stores.urls import open_store
 
@@ -176,14 +176,16 @@ def script_alone(job, name, limits, view):
     rule = rules.Rule(
         policy.Policy(name=name, limits=(values.Limit.parse(**our_limits(job, limits)[0]),)), UTC
     )
-    store.run(counters.PEEK, rules.charges_for(rule.counters(""), "loads the script", 1))
+    store.run(counters.PEEK, charges.charges_for(rule.counters(""), "loads the script", 1))
     command = cache(
-        lambda client: store.commands([(counters.DECIDE, rules.charges_for(rule.counters(""), client, 1))])
+        lambda client: store.commands(
+            [counters.Call(counters.DECIDE, charges.charges_for(rule.counters(""), client, 1))]
+        )
     )
 
     def admits(limit, request):
         link.sendall(command(request.META["REMOTE_ADDR"]))
-        return link.recv(256)[-3]
+        return link.recv(256)[-4]  # The reading's `taken`.
 
     return by_hand(view, limits, admits)
 

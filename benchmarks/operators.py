@@ -7,14 +7,15 @@ from contextlib import ExitStack
 from datetime import UTC
 from pathlib import Path
 
-from ratelimit_app.core.counters import DECIDE
+from ratelimit_app.core.charges import charges_for
+from ratelimit_app.core.counters import DECIDE, Call
 from ratelimit_app.core.limits import ALGORITHM_NAMES, Limit
 from ratelimit_app.core.policy import Policy
-from ratelimit_app.core.rules import Rule, charges_for
+from ratelimit_app.core.rules import Rule
 from ratelimit_app.stores.urls import open_store
-from tests.calls import policy
-from tests.live import Site
-from tests.servers import PostgreSQL, Redis
+from tests.harness.calls import policy
+from tests.harness.live import Site
+from tests.harness.servers import PostgreSQL, Redis
 
 from .usage import SIGN_IN, show_pages, timed_command
 
@@ -92,7 +93,7 @@ def redis_costs(redis):
         before, busy = redis.client.info("memory")["used_memory"], redis.client.info("cpu")
         for start in range(0, 100_000, 100):
             batch = (subjects[(start + index) % len(subjects)] for index in range(100))
-            store.run_many([(DECIDE, charges_for(rule.counters(""), subject, 1)) for subject in batch])
+            store.run_many([Call(DECIDE, charges_for(rule.counters(""), subject, 1)) for subject in batch])
         size, after = (
             (redis.client.info("memory")["used_memory"] - before) / len(subjects),
             redis.client.info("cpu"),

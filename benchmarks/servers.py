@@ -6,8 +6,8 @@ import sys
 from contextlib import ExitStack
 from statistics import median
 
-from tests.programs import program
-from tests.servers import PostgreSQL, Redis, Server, free_port
+from tests.harness.programs import program
+from tests.harness.servers import PostgreSQL, Redis, Server, free_port
 
 from .compare import environment
 from .job import Job

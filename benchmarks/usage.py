@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.live import Site
-from tests.servers import PostgreSQL, Redis
+from tests.harness.live import Site
+from tests.harness.servers import PostgreSQL, Redis
 
 ROWS, SUBJECTS, DAYS = 5_000_000, 100_000, int(os.environ.get("DAYS", 30))
 # Subjects and their 20 routes are drawn evenly, which leaves roll-ups almost nothing to merge.

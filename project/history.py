@@ -3,6 +3,7 @@
 import math
 import random
 
+from ratelimit_app.core.verdicts import Verdict
 from ratelimit_app.models.usage import Outcome
 from ratelimit_app.usage import calendar, rollups, rows
 
@@ -35,7 +36,7 @@ def generate(callers: list[tuple[str, str]]) -> None:
             ):
                 outcomes = {"api": outcome} | ({"orders-trial": trial} if route == "/api/orders/" else {})
                 verdicts = tuple(
-                    rows.Verdict(one, int(one == Outcome.ALLOWED), 1, name, subject, tier, False)
+                    Verdict(one, int(one == Outcome.ALLOWED), 1, name, subject, tier, False)
                     for name, one in outcomes.items()
                 )
                 if count:

@@ -1,37 +1,42 @@
 """Policies from Python code: tasks, consumers, scripts."""
 
+import math
 from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from types import TracebackType
+from typing import Self
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
+from django.http import HttpRequest
 
 from . import models
+from .callers.identity import caller_behind
+from .callers.keys import can_count
+from .callers.subjects import as_subject
 from .conf import config
-from .core.counters import RESET, Charge
-from .core.decision import Decision
-from .core.rules import Rule, charges_for, without_slots
-from .http.bindings import checked_cost
-from .http.closing import aclose, close
-from .http.decorated import all_declarations, all_rules
-from .http.guard import ledger_of
-from .http.ledger import Entry, Ledger
-from .http.refusals import refusal_status
+from .core.charges import charges_for
+from .core.counters import RESET
+from .core.decision import UNLIMITED, Decision, Refused
+from .core.error_log import log_error
+from .core.permit import Permit
+from .core.rules import Claim, without_slots
+from .core.waiting import aacquire_within, acquire_within
+from .http.request_permit import permit_of
 from .policies import declared
 from .policies.catalog import Catalog
-from .policies.snapshot import Snapshot
-from .policies.source import acatalog, announce, catalog
+from .policies.discovery import all_rules, rules_named
+from .policies.request_rules import RequestRule, checked_cost
 from .policies.storage import rows
-from .policies.subjects import as_subject
-from .runtime.engine import engine, store
+from .runtime.limiter import limiter
 from .stores.base import StoreError
 from .usage import calendar
 
 __all__ = [
     "Decision",
+    "Refused",
     "StoreError",
     "UnknownPolicy",
+    "acquire",
     "ahit",
     "assign_tier",
     "hit",
@@ -40,58 +45,135 @@ __all__ = [
     "set_cost",
 ]
 
+Subject = object  # A user, or text such as "tenant:acme".
+_MAX_TIMEOUT = 86_400
+
 
 class UnknownPolicy(LookupError):
-    pass
+    """No saved policy and no decorator has that name."""
 
 
-def hit(policy: str, subject: Any, cost: int = 1, tier: str | None = None) -> Decision:
+def hit(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
     """Charge the subject. A shaper does not wait here: sleep for the decision's `delay`."""
     if not config().ENABLED:
-        return Decision()
-    ledger, charges = _open(catalog(), policy, subject, cost, tier)
-    decision = ledger.accept(engine().decide(charges) if charges else Decision())
-    close(ledger, 200 if decision.allowed else refusal_status(ledger))
+        return UNLIMITED
+    process = limiter()
+    permit = Permit(process.engine, process.journal, "api.hit")
+    decision = permit.reserve(_claims(process.catalog(), policy, subject, cost, tier))
+    permit.release()
     return decision
 
 
-async def ahit(policy: str, subject: Any, cost: int = 1, tier: str | None = None) -> Decision:
+async def ahit(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
     if not config().ENABLED:
-        return Decision()
-    known = await acatalog()
-    try:
-        ledger, charges = _open(known, policy, subject, cost, tier)
-    except SynchronousOnlyOperation:  # A user whose groups are not known yet.
-        ledger, charges = await sync_to_async(_open)(known, policy, subject, cost, tier)
-    decision = ledger.accept(await engine().adecide(charges) if charges else Decision())
-    await aclose(ledger, 200 if decision.allowed else refusal_status(ledger))
+        return UNLIMITED
+    process = limiter()
+    permit = Permit(process.engine, process.journal, "api.hit")
+    decision = await permit.areserve(await _aclaims(policy, subject, cost, tier))
+    await permit.arelease()
     return decision
 
 
-def peek(policy: str, subject: Any, cost: int = 1, tier: str | None = None) -> Decision:
+def peek(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
     """Whether `hit` would pass, and what remains now. Spends nothing."""
     if not config().ENABLED:
-        return Decision()
-    ledger, charges = _open(catalog(), policy, subject, cost, tier)
-    return ledger.accept(engine().peek(charges))
+        return UNLIMITED
+    return Permit(limiter().engine).peek(_claims(limiter().catalog(), policy, subject, cost, tier))
 
 
-def reset(policy: str, subject: Any) -> None:
+def acquire(
+    policy: str, subject: Subject, cost: int = 1, tier: str | None = None, timeout: float = 0
+) -> "HeldPermit":
+    """For `with` or `async with`. It applies every limit of the policy, and holds its slots to the end."""
+    if not isinstance(timeout, int | float) or math.isnan(timeout) or not 0 <= timeout <= _MAX_TIMEOUT:
+        raise ValueError(f"A timeout is a number of seconds from 0 to a day, not {timeout!r}.")
+    return HeldPermit(policy, subject, cost, tier, timeout)
+
+
+class HeldPermit:
+    """What `acquire` gives. Entering it waits for room, or raises Refused."""
+
+    decision = UNLIMITED
+
+    def __init__(self, policy: str, subject: Subject, cost: int, tier: str | None, timeout: float) -> None:
+        self._wanted = (policy, subject, cost, tier)
+        self._timeout = timeout
+        self._permit: Permit | None = None
+
+    def set_cost(self, cost: int) -> None:
+        """Say what the work really cost. It is settled when the block ends."""
+        cost = checked_cost(cost)
+        if self._permit:
+            self._permit.set_true_cost(cost)
+        elif config().ENABLED:
+            raise RuntimeError("set_cost belongs inside the permit's `with` block.")
+
+    def __enter__(self) -> Self:
+        if config().ENABLED:
+            claims = _claims(limiter().catalog(), *self._wanted, holds_slots=True)
+            permit = self._open()
+            try:
+                acquire_within(self._timeout, permit, claims)
+                self._admit(permit)
+            except BaseException:
+                self.__exit__(None, None, None)
+                raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        if config().ENABLED:
+            claims = await _aclaims(*self._wanted, holds_slots=True)
+            permit = self._open()
+            try:
+                await aacquire_within(self._timeout, permit, claims)
+                self._admit(permit)
+            except BaseException:
+                await self.__aexit__(None, None, None)
+                raise
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        permit, self._permit = self._permit, None
+        if permit:
+            permit.release()
+
+    async def __aexit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        permit, self._permit = self._permit, None
+        if permit:
+            await permit.arelease()
+
+    def _open(self) -> Permit:
+        if self._permit:
+            raise RuntimeError("This permit is in use. Call api.acquire once for each block.")
+        self._permit = Permit(limiter().engine, limiter().journal, "api.acquire")
+        return self._permit
+
+    def _admit(self, permit: Permit) -> None:
+        self.decision = permit.decision
+        if not permit.decision.allowed:
+            raise Refused(permit.decision)
+
+
+def reset(policy: str, subject: Subject) -> None:
     """Give the subject a fresh quota and lift any penalty. Raises StoreError if the store is down."""
-    known, subject = catalog(), as_subject(subject)
-    names = {policy, *(one.name for one in all_declarations() if one.group == policy)}
-    rules = [rule for name, rule in all_rules(known.snapshot).items() if name in names]
-    for rule in rules or [_rule(known, policy)]:
-        charges = charges_for(without_slots(rule.every_counter(known.overrides(rule, subject))), subject, 0)
-        store().run(RESET, charges)
-        if any(charge.store_failed for charge in charges):
+    process, subject = limiter(), as_subject(subject)
+    catalog = process.catalog()
+    rules = all_rules(catalog.snapshot)
+    named = [rules[name] for name in dict.fromkeys([policy, *declared.names_in(policy)]) if name in rules]
+    for rule in named or _rules(catalog, policy, subject):
+        counters = without_slots(rule.every_counter(catalog.overrides(rule, subject)))
+        if any(
+            reading.store_failed for reading in process.store.run(RESET, charges_for(counters, subject, 0))
+        ):
             raise StoreError("The store is down, so nothing was reset.")
         models.QuotaReset.objects.create(policy=rule.name, subject=subject, time=calendar.now())
-    engine().forget_refusals()
-    announce([subject])
+    process.engine.refusals.forget(subject)
+    process.source.announce([subject])
 
 
-def assign_tier(subject: Any, tier: str | None, until: datetime | None = None) -> None:
+def assign_tier(subject: Subject, tier: str | None, until: datetime | None = None) -> None:
     """Replace the subject's assignment; a tier of None removes it."""
     subject = as_subject(subject)
     if tier is None:
@@ -104,36 +186,53 @@ def assign_tier(subject: Any, tier: str | None, until: datetime | None = None) -
         raise ValueError(f"There is no tier {tier!r}.")
 
 
-def set_cost(request: Any, cost: int, policy: str | None = None) -> None:
+def set_cost(request: HttpRequest, cost: int, policy: str | None = None) -> None:
     """Say what the request really cost, to one policy or to all. It is settled when the response ends."""
-    cost = checked_cost(cost)
-    if ledger := ledger_of(request):
-        ledger.true_costs[policy] = cost
+    cost, permit = checked_cost(cost), permit_of(request)
+    if permit is None:
+        return
+    if policy is None:
+        permit.set_true_cost(cost)
+        return
+    names = {policy, *declared.names_in(policy)}
+    permit.set_true_cost(cost, names)
+    is_claimed = any(claim.rule.name in names for claim in permit.claims)
+    if not is_claimed and not declared.names_in(policy) and not rules_named(permit.catalog.snapshot, policy):
+        log_error("set_cost names the policy %r, which does not exist, so that cost is not charged.", policy)
 
 
-@lru_cache(maxsize=1)
-def _all_rules(snapshot: Snapshot, revision: int) -> dict[str, Rule]:
-    """Kept until a policy or a decorator changes, because finding them walks the URLconf."""
-    return all_rules(snapshot)
+def _rules(catalog: Catalog, name: str, subject: str) -> list[RequestRule]:
+    """The policy of that name; or those of a group's decorators that count such subjects."""
+    rules = rules_named(catalog.snapshot, name)
+    if not rules:
+        raise UnknownPolicy(f"There is no policy {name!r}.")
+    if len(rules) == 1:
+        return rules
+    return [rule for rule in rules if can_count(rule.policy.key, subject)] or rules
 
 
-def _rule(known: Catalog, name: str) -> Rule:
-    if rule := known.snapshot.rules.get(name) or _all_rules(known.snapshot, declared.revision).get(name):
-        return rule
-    raise UnknownPolicy(f"There is no policy {name!r}.")
-
-
-def _open(
-    known: Catalog, policy: str, subject: Any, cost: int, tier: str | None
-) -> tuple[Ledger, list[Charge]]:
-    rule, subject, cost = _rule(known, policy), as_subject(subject), checked_cost(cost)
-    if tier is not None and tier not in known.snapshot.tiers:
+def _claims(
+    catalog: Catalog, policy: str, who: Subject, cost: int, tier: str | None, holds_slots: bool = False
+) -> list[Claim]:
+    subject, cost = as_subject(who), checked_cost(cost)
+    if tier is not None and tier not in catalog.snapshot.tiers:
         raise ValueError(f"There is no tier {tier!r}.")
-    if all(limit.in_flight for limit in rule.policy.limits):
-        raise ValueError(f"Policy {policy!r} limits only concurrency, which needs a request with an end.")
-    ledger = Ledger(None, known)
-    if rule.policy.mode == "off":
-        return ledger, []
-    tier = tier or known.tier_outside_request(subject)[0]
-    charges = ledger.add([Entry(rule, subject, tier, cost, known.access_of(subject))])
-    return ledger, [charge for charge in charges if charge.counter.kind != "concurrency"]
+    rules = _rules(catalog, policy, subject)
+    if not holds_slots and all(rule.limits_only_concurrency for rule in rules):
+        raise ValueError(f"Policy {policy!r} limits only concurrency, which needs an end. Use api.acquire.")
+    claims, caller, network = [], caller_behind(subject), catalog.network_of(subject)
+    for rule in rules:
+        if rule.policy.mode != "off":
+            claim = catalog.claim(rule, subject, cost, caller, network, tier or "")
+            claims.append(claim if holds_slots else claim.without_slots())
+    return claims
+
+
+async def _aclaims(
+    policy: str, subject: Subject, cost: int, tier: str | None, holds_slots: bool = False
+) -> list[Claim]:
+    catalog = await limiter().acatalog()
+    try:
+        return _claims(catalog, policy, subject, cost, tier, holds_slots)
+    except SynchronousOnlyOperation:  # A user whose groups are not known yet.
+        return await sync_to_async(_claims)(catalog, policy, subject, cost, tier, holds_slots)

@@ -1,7 +1,6 @@
 """System checks for set-ups that would not limit what the operator thinks."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
@@ -10,12 +9,17 @@ from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from . import models
+from .callers.identity import is_async
 from .conf import config, unknown_entries
-from .http.decorated import missing_policies
-from .http.frameworks import Route, endpoints, routes, view_class_of
-from .http.headers import style
+from .http.headers import header_names
+from .policies.discovery import missing_policies
+from .policies.endpoints import Route, endpoints, routes, view_class_of
+from .policies.paths import middleware_names
 from .policies.storage import policy_database, rows
-from .runtime.store import NO_STORE, NoSharedStore, configured_store
+from .runtime.limiter import limiter
+from .runtime.store import NO_STORE, NoSharedStore
+
+Check = Callable[..., Iterator[CheckMessage]]
 
 MIDDLEWARE = "ratelimit_app.middleware.RateLimitMiddleware"
 _MUST_COME_FIRST = {
@@ -26,11 +30,11 @@ _MUST_COME_FIRST = {
 }
 
 
-def _check(tag: str = "ratelimit", deploy: bool = False) -> Any:
+def _check(tag: str = "ratelimit", deploy: bool = False) -> Callable[[Check], object]:
     """Register a generator that needs valid settings and limiting switched on."""
 
-    def decorate(find: Any) -> Any:
-        def run(**kwargs: Any) -> list[CheckMessage]:
+    def decorate(find: Check) -> object:
+        def run(**kwargs: object) -> list[CheckMessage]:
             try:
                 return list(find(**kwargs)) if config().ENABLED else []
             except ImproperlyConfigured:
@@ -42,13 +46,14 @@ def _check(tag: str = "ratelimit", deploy: bool = False) -> Any:
 
 
 @register("ratelimit")
-def check_settings(**kwargs: Any) -> list[CheckMessage]:
+def check_settings(**kwargs: object) -> list[CheckMessage]:
     found: list[CheckMessage] = [Error(message, id="ratelimit_app.E001") for message in unknown_entries()]
     try:
         for path in filter(None, [config().TIER_RESOLVER, *config().KEYS.values()]):
-            import_string(path)
+            if is_async(import_string(path)):
+                raise ImproperlyConfigured(f"{path} must be a plain function, not an async one.")
         if config().ENABLED:
-            configured_store()
+            limiter()
     except NoSharedStore:
         found.append(
             Warning(NO_STORE, hint="The server will not start without one.", id="ratelimit_app.W003")
@@ -58,12 +63,6 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     return found
 
 
-def middleware_names() -> list[set[str]]:
-    """For each middleware, the names of its class and of its bases."""
-    found = [import_string(path) for path in settings.MIDDLEWARE or ()]
-    return [{base.__name__ for base in getattr(one, "__mro__", ())} for one in found]
-
-
 def middleware_position() -> int | None:
     return next(
         (index for index, names in enumerate(middleware_names()) if "RateLimitMiddleware" in names), None
@@ -71,7 +70,7 @@ def middleware_position() -> int | None:
 
 
 @_check()
-def check_middleware(**kwargs: Any) -> Iterator[CheckMessage]:
+def check_middleware(**kwargs: object) -> Iterator[CheckMessage]:
     position = middleware_position()
     if position is None:
         yield Warning(
@@ -86,9 +85,9 @@ def check_middleware(**kwargs: Any) -> Iterator[CheckMessage]:
 
 
 @_check()
-def check_cors(**kwargs: Any) -> Iterator[CheckMessage]:
+def check_cors(**kwargs: object) -> Iterator[CheckMessage]:
     exposed = {name.lower() for name in getattr(settings, "CORS_EXPOSE_HEADERS", ())}
-    if exposed and (hidden := [name for name in style().names if name.lower() not in exposed]):
+    if exposed and (hidden := [name for name in header_names() if name.lower() not in exposed]):
         message = f"CORS_EXPOSE_HEADERS replaces our list, so browsers cannot read: {', '.join(hidden)}."
         yield Warning(message, id="ratelimit_app.W006")
 
@@ -107,7 +106,7 @@ def _unseen_callers(route: Route) -> set[str]:
 
 
 @_check()
-def check_throttles(**kwargs: Any) -> Iterator[CheckMessage]:
+def check_throttles(**kwargs: object) -> Iterator[CheckMessage]:
     if middleware_position() is None:
         return
     hint = "Add PolicyThrottle, from ratelimit_app.contrib.drf or .ninja, to their throttles."
@@ -127,7 +126,9 @@ def undefined_policies() -> list[str]:
 
 
 @_check(Tags.database)
-def check_named_policies(databases: Any = None, **kwargs: Any) -> Iterator[CheckMessage]:
+def check_named_policies(
+    databases: Collection[str] | None = None, **kwargs: object
+) -> Iterator[CheckMessage]:
     try:
         names = undefined_policies() if policy_database() in (databases or ()) else []
     except DatabaseError:
@@ -137,12 +138,12 @@ def check_named_policies(databases: Any = None, **kwargs: Any) -> Iterator[Check
 
 
 @_check(deploy=True)
-def check_deployment(**kwargs: Any) -> Iterator[CheckMessage]:
+def check_deployment(**kwargs: object) -> Iterator[CheckMessage]:
     if config().TRUSTED_PROXIES is None:
         yield Error(
             'RATELIMIT["TRUSTED_PROXIES"] is unset. Behind a proxy, all clients would share one address.',
             hint="Set it to your proxies' networks, to their number, or to [] if there are none.",
             id="ratelimit_app.E009",
         )
-    if not configured_store().shared:
+    if not limiter().store.shared.shared:
         yield Warning("Counters are in memory, so each worker counts on its own.", id="ratelimit_app.W010")

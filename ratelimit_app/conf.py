@@ -3,20 +3,22 @@
 import difflib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from .core.addresses import parse_network
+from .core.addresses import Networks, parse_network
 
-BUILT_IN_KEYS = ("ip", "user", "user_or_ip", "global")
+# A KEYS entry with one of these names would make subjects that mean something else.
+_RESERVED_KEYS = ("ip", "user", "user_or_ip", "global", "header", "get", "post", "net")
 HEADER_STYLES = ("x-ratelimit", "draft-10")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    """docs/settings.md says what each entry means."""
+
     ENABLED: bool = True
     CACHE: str = "default"
     STORE_URL: str | None = None
@@ -32,38 +34,47 @@ class Config:
     MAX_WAITING: int = 4
     METRICS_TOKEN: str | None = field(default=None, repr=False)
 
+    @cached_property
+    def trusted_networks(self) -> Networks[bool]:
+        return Networks.of(() if isinstance(self.TRUSTED_PROXIES, int) else self.TRUSTED_PROXIES or ())
+
 
 NAMES = [entry.name for entry in fields(Config)]
 
 
-def _text_or_none(value: Any) -> bool:
+def _text_or_none(value: object) -> bool:
     return value is None or isinstance(value, str)
 
 
-def _count(value: Any) -> bool:
+def _count(value: object) -> bool:
     return type(value) is int and value >= 0
 
 
-def _proxies(value: Any) -> bool:
+def _seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+
+
+def _proxies(value: object) -> bool:
+    if value is None:
+        return True
     try:
         return _count(value) or (isinstance(value, list | tuple) and all(map(parse_network, value)))
     except (ValueError, AttributeError):
         return False
 
 
-def _keys(value: Any) -> bool:
-    reserved = (*BUILT_IN_KEYS, "header", "get", "post", "net")
+def _keys(value: object) -> bool:
     return isinstance(value, dict) and all(
-        isinstance(path, str) and str(name).isidentifier() and name.islower() and name not in reserved
+        isinstance(path, str) and str(name).isidentifier() and name.islower() and name not in _RESERVED_KEYS
         for name, path in value.items()
     )
 
 
-_FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
+_FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
     "ENABLED": (lambda value: isinstance(value, bool), "True or False"),
     "CACHE": (lambda value: value in ["default", *settings.CACHES], "an alias in CACHES"),
     "STORE_URL": (_text_or_none, "a URL"),
-    "STORE_TIMEOUT": (lambda value: type(value) in (int, float) and value > 0, "a number of seconds above 0"),
+    "STORE_TIMEOUT": (_seconds, "a number of seconds above 0"),
     "TRUSTED_PROXIES": (_proxies, 'a list of networks, such as ["10.0.0.0/8"], or a number of hops'),
     "TIER_RESOLVER": (_text_or_none, "a dotted path"),
     "KEYS": (_keys, "a dict of lower-case names, other than the built-in keys, to dotted paths"),

@@ -1,145 +1,177 @@
 """@ratelimit, for functions, classes and methods."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.http import HttpRequest
 
 from .conf import config
-from .http.bindings import Stage
-from .http.decorated import MARK, Spec, class_name, method_group
-from .http.frameworks import endpoints, view_class_of
 from .http.guard import aguard, guard
 from .policies.catalog import Catalog
 from .policies.declared import fitted
-from .policies.source import acatalog, catalog
+from .policies.decorated import Decoration, KeyArgument, RateArgument, Shape
+from .policies.discovery import DECORATION, STACK, Stacked, class_name, method_group, stack_on
+from .policies.endpoints import View, endpoints, view_class_of
+from .policies.request_rules import Deferred, Stage
+from .runtime.limiter import limiter
 
 __all__ = ["ALL", "UNSAFE", "ratelimit"]
 
-View = TypeVar("View", bound=Callable[..., Any])
+AnyView = TypeVar("AnyView", bound=View)
 ALL = (None,)
 UNSAFE = ("DELETE", "PATCH", "POST", "PUT")
 
 
 def ratelimit(
     group: str | None = None,
-    key: str | Sequence[str] | Callable[[str, Any], object] | None = "user_or_ip",
-    rate: str | tuple[int, int] | Callable[[str, Any], Any] | None = None,
+    key: KeyArgument = "user_or_ip",
+    rate: RateArgument = None,
     method: str | Iterable[str | None] = ALL,
     block: bool = True,
     *,
     algorithm: str = "",
     burst: int | None = None,
     in_flight: int | None = None,
-    cost: int | Callable[[Any], int] = 1,
+    cost: int | Callable[[HttpRequest], int] = 1,
     count: Sequence[str | int] = (),
     penalty: str = "",
     on_store_failure: str = "",
-) -> Callable[[View], View]:
+) -> Callable[[AnyView], AnyView]:
     """Limit a view by the admin's policy named `group`, or by `rate` until the admin has one."""
     if callable(group):
         raise TypeError('Call the decorator: @ratelimit("name") or @ratelimit(rate="10/m").')
-    shape = {"algorithm": algorithm, "burst": burst, "in_flight": in_flight}
     options = {"count": count, "penalty": penalty, "on_store_failure": on_store_failure}
-    spec = Spec(group, key, rate, method, block, cost, shape, options)
+    decoration = Decoration(
+        group, key, rate, method, block, cost, Shape(algorithm, burst, in_flight), options
+    )
 
-    def decorate(view: View) -> View:
-        return cast(View, _decorate_class(view, spec) if isinstance(view, type) else _decorate(view, spec))
+    def decorate(view: AnyView) -> AnyView:
+        if isinstance(view, type):
+            _decorate_class(view, decoration)
+            return view
+        return cast(AnyView, _decorate(view, decoration))
 
     return decorate
 
 
-ratelimit.ALL, ratelimit.UNSAFE = ALL, UNSAFE  # type: ignore[attr-defined]
+vars(ratelimit).update(ALL=ALL, UNSAFE=UNSAFE)
 
 
-def _decorate_class(view_class: Any, spec: Spec) -> Any:
+def _decorate_class(view_class: type, decoration: Decoration) -> None:
     as_view = inspect.getattr_static(view_class, "as_view").__func__
-    spec.declare(spec.group or fitted(class_name(view_class)))
+    decoration.declare(fitted(class_name(view_class)))
 
     @wraps(as_view)
-    def limited_as_view(cls: type, *args: Any, **initkwargs: Any) -> Any:
-        return _decorate(as_view(cls, *args, **initkwargs), spec)
+    def limited_as_view(cls: type, *args: object, **initkwargs: object) -> View:
+        return _decorate(as_view(cls, *args, **initkwargs), decoration)
 
-    view_class.as_view = classmethod(limited_as_view)
-    return view_class
+    view_class.as_view = classmethod(limited_as_view)  # type: ignore[attr-defined]
 
 
-class _Stack:
-    """Decorators that touch each other make one stage, and so one call to the store."""
+def _decorate(view: View, decoration: Decoration) -> View:
+    below = stack_on(view)
+    if below:
+        limited = _LimitedView(below.view, (decoration, *below.decorations))
+    else:
+        limited = _LimitedView(view, (decoration,))
 
-    def __init__(self, view: Any, specs: tuple[Spec, ...]) -> None:
-        self.view, self.specs = view, specs
-        self.wrapper: Any = None
-        self.runs_host_code = any(spec.runs_host_code for spec in specs)
+    async def call_async(*args: object, **kwargs: object) -> object:
+        request, group = limited.find_request(args, kwargs)
+        run = cast(Callable[[], Awaitable[object]], partial(limited.view, *args, **kwargs))
+        if not config().ENABLED:
+            return await run()
+        catalog = await limiter().acatalog()
+        if limited.chooses_rate:
+            stage = await sync_to_async(limited.stage)(request, group, catalog)
+        else:
+            stage = limited.stage(request, group, catalog)
+        return await aguard(request, catalog, stage, run)
+
+    def call(*args: object, **kwargs: object) -> object:
+        if limited.name == "dispatch" and args and _dispatches_async(args[0], limited.name):
+            return call_async(*args, **kwargs)
+        request, group = limited.find_request(args, kwargs)
+        if not config().ENABLED:
+            return limited.view(*args, **kwargs)
+        catalog = limiter().catalog()
+        stage = limited.stage(request, group, catalog)
+        return guard(request, catalog, stage, partial(limited.view, *args, **kwargs))
+
+    wrapper: View = wraps(view)(call_async) if limited.is_async else wraps(view)(call)
+    vars(wrapper)[STACK] = Stacked(wrapper, limited.view, limited.group, limited.decorations)
+    vars(wrapper)[f"{DECORATION}{id(decoration)}"] = decoration
+    return wrapper
+
+
+class _LimitedView:
+    """A view under one or more decorators that touch, and what can be known of it before it is called."""
+
+    def __init__(self, view: View, decorations: tuple[Decoration, ...]) -> None:
+        self.view, self.decorations = view, decorations
+        self.chooses_rate = any(decoration.chooses_rate for decoration in decorations)
         original = inspect.unwrap(view, stop=lambda inner: isinstance(inner, partial) or view_class_of(inner))
-        bound = getattr(original.func if isinstance(original, partial) else original, "__self__", None)
+        instance = getattr(original.func if isinstance(original, partial) else original, "__self__", None)
         self.name = getattr(original, "__name__", type(original).__name__)
         self.is_async = iscoroutinefunction(view)
-        self.before_throttle = False
-        if bound is not None:  # method_decorator, which decorates anew on each call.
-            self.group = method_group(bound.__class__, self.name)
-            self.is_async |= _dispatches_async(bound, self.name)
+        self._has_throttle = False
+        if instance is not None:  # method_decorator, which decorates anew on each call.
+            self.group = method_group(instance.__class__, self.name)
+            self.is_async |= _dispatches_async(instance, self.name)
             return
-        view_class = view_class_of(original)
-        name = getattr(original, "__qualname__", self.name)
-        self.group = fitted(class_name(view_class) if view_class else f"{original.__module__}.{name}")
-        self.before_throttle = (
-            any(endpoint.throttled for endpoint in endpoints(view)) if view_class else False
-        )
-        is_method = getattr(getattr(original, "__code__", None), "co_varnames", ())[:1] == ("self",)
-        if not is_method and original.__module__ != "django.utils.decorators":
-            specs[0].declare(specs[0].group or self.group)
-
-    def stage(self, args: tuple[Any, ...], known: Catalog) -> tuple[Any, Stage]:
-        if hasattr(args[0], "META"):
-            request, group = args[0], self.group
+        if view_class := view_class_of(original):
+            self.group = fitted(class_name(view_class))
+            self._has_throttle = any(endpoint.throttled for endpoint in endpoints(view))
         else:
-            request, group = args[1], method_group(args[0].__class__, self.name)
-        request.limited = getattr(request, "limited", False)
-        bindings: list[Any] = []
-        for spec in self.specs:
-            if self.before_throttle and spec.runs_host_code:  # Its rate may depend on the user.
-                bindings.append(partial(spec.binding, spec.group or group, snapshot=known.snapshot))
-            elif binding := spec.binding(spec.group or group, request, known.snapshot):
-                bindings.append(binding)
-        return request, Stage.before_throttle(bindings) if self.before_throttle else Stage(tuple(bindings))
+            self.group = fitted(f"{original.__module__}.{getattr(original, '__qualname__', self.name)}")
+        is_method = inspect.isfunction(original) and original.__code__.co_varnames[:1] == ("self",)
+        if not is_method and original.__module__ != "django.utils.decorators":
+            decorations[0].declare(self.group)
 
-    def unlimited(self, /, *args: Any, **kwargs: Any) -> Any:
-        (args[0] if hasattr(args[0], "META") else args[1]).limited = False
-        return self.view(*args, **kwargs)
+    def find_request(self, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[HttpRequest, str]:
+        """The request among the view's arguments, and the default group."""
+        if args and hasattr(args[0], "META"):
+            found, group = args[0], self.group
+        elif args:
+            view_class: type = args[0].__class__
+            found, group = _request_of_method(args, kwargs), method_group(view_class, self.name)
+        else:
+            found, group = kwargs.get("request"), self.group
+        if not hasattr(found, "META"):
+            raise TypeError(f"@ratelimit finds no request among the arguments of {group}.")
+        request = cast(HttpRequest, found)
+        if not hasattr(request, "limited"):
+            request.__dict__["limited"] = False
+        return request, group
+
+    def stage(self, request: HttpRequest, group: str, catalog: Catalog) -> Stage:
+        saved = catalog.snapshot.rules
+        if not self._has_throttle:
+            rules = [decoration.rule_for(group, saved, request) for decoration in self.decorations]
+            return Stage(tuple(filter(None, rules)))
+        found: list[Deferred] = []
+        for decoration in self.decorations:
+            if decoration.chooses_rate:  # The rate may depend on the user.
+                found.append(partial(decoration.rule_for, group, saved))
+            elif rule := decoration.rule_for(group, saved, request):
+                found.append(rule)
+        return Stage.before_throttle(found)
 
 
-def _dispatches_async(instance: Any, method: str) -> bool:
+def _request_of_method(args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    """A method is given it, or its instance holds it: a view directly, and a controller in its context."""
+    instance = args[0]
+    holders = (instance, getattr(instance, "context", None))
+    candidates = (
+        *args[1:2],
+        kwargs.get("request"),
+        *(getattr(holder, "request", None) for holder in holders),
+    )
+    return next((one for one in candidates if hasattr(one, "META")), None)
+
+
+def _dispatches_async(instance: object, method: str) -> bool:
     """An async class's dispatch is a plain function that returns a coroutine."""
     return method == "dispatch" and getattr(instance, "view_is_async", False)
-
-
-def _decorate(view: Any, spec: Spec) -> Any:
-    below = getattr(view, "_ratelimit_stack", None)
-    touching = below is not None and below.wrapper is view
-    stack = _Stack(below.view, (spec, *below.specs)) if below and touching else _Stack(view, (spec,))
-
-    async def limited_async(*args: Any, **kwargs: Any) -> Any:
-        if not config().ENABLED:
-            return await stack.unlimited(*args, **kwargs)
-        known = await acatalog()
-        if stack.runs_host_code:
-            request, stage = await sync_to_async(stack.stage)(args, known)
-        else:
-            request, stage = stack.stage(args, known)
-        return await aguard(request, known, stage, stack.view, *args, **kwargs)
-
-    def limited(*args: Any, **kwargs: Any) -> Any:
-        if stack.name == "dispatch" and _dispatches_async(args[0], stack.name):
-            return limited_async(*args, **kwargs)
-        if not config().ENABLED:
-            return stack.unlimited(*args, **kwargs)
-        known = catalog()
-        request, stage = stack.stage(args, known)
-        return guard(request, known, stage, stack.view, *args, **kwargs)
-
-    stack.wrapper = wraps(view)(limited_async if stack.is_async else limited)
-    vars(stack.wrapper).update({"_ratelimit_stack": stack, f"{MARK}{id(spec)}": spec})
-    return stack.wrapper

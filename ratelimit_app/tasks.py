@@ -3,22 +3,22 @@
 from importlib.util import find_spec
 
 if find_spec("celery"):  # Other task queues import every app's tasks module too.
-    from typing import Any
-
-    from celery import current_app, shared_task
+    from celery import Celery, current_app, shared_task
     from celery.signals import worker_process_shutdown
 
-    from .usage import recorder, retention, rollups
+    from .runtime.limiter import flush_log
+    from .usage import retention, rollups
 
     @shared_task(ignore_result=True)
     def aggregate_usage() -> int:
+        flush_log()
         return rollups.aggregate()
 
     @shared_task(ignore_result=True)
     def prune_request_logs() -> tuple[int, int]:
         return retention.prune()
 
-    def _schedule(sender: Any, **kwargs: Any) -> None:
+    def _schedule(sender: Celery, **kwargs: object) -> None:
         scheduled = {entry["task"] for entry in sender.conf.beat_schedule.values()}
         for task, seconds in (("aggregate_usage", 60), ("prune_request_logs", 3600)):
             name = f"{__name__}.{task}"
@@ -30,4 +30,4 @@ if find_spec("celery"):  # Other task queues import every app's tasks module too
     else:
         current_app.on_after_finalize.connect(_schedule)
 
-    worker_process_shutdown.connect(recorder.drain)  # Pool processes skip atexit.
+    worker_process_shutdown.connect(flush_log)  # Pool processes skip atexit.

@@ -1,24 +1,55 @@
 """For a project's own tests: set policies, move the clock, reset counters."""
 
+import gc
+import secrets
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from unittest import TestResult
 
 from . import models
 from .core import clock
+from .core.error_log import forget_logged_errors
 from .core.policy import ANONYMOUS
-from .http.closing import test_streams
 from .policies import document, storage
-from .runtime.complaints import forget_complaints
-from .runtime.engine import engine, store
-from .runtime.process import start_afresh, under_test
-from .usage import recorder
+from .policies.catalog import Catalog
+from .runtime.limiter import Limiter, existing_limiter, flush_log, limiter, under_test
+from .runtime.store import named_store
+from .stores.base import Store
+from .stores.memory import MemoryStore
 
 __all__ = ["RateLimitTestMixin", "advance", "flush_log", "freeze", "policies", "reset_all"]
 
-flush_log = recorder.flush
+
+class PrivateLimiter(Limiter):
+    """The limiter of a test run: its counters are its own, on the test's clock, and no thread queries."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.catalog, self.acatalog = self._catalog, self._acatalog
+
+    def threads_see_database(self) -> bool:
+        return False  # A test's transaction is hidden from them.
+
+    def open_store(self) -> Store:
+        store = named_store(f"ratelimit:test-{secrets.token_hex(8)}:") or MemoryStore()
+        store.clock = clock.now
+        return store
+
+    def _catalog(self) -> Catalog:
+        self._finish_dropped_streams()
+        return self.source.catalog()
+
+    async def _acatalog(self) -> Catalog:
+        self._finish_dropped_streams()
+        return await self.source.acatalog()
+
+    def _finish_dropped_streams(self) -> None:
+        """Django's test client, unlike a server, never closes a stream that the test does not read."""
+        if any(not getattr(holder, "is_guarded", True) for holder in self.engine.leases.holders()):
+            gc.collect()
+        self.finish_abandoned()
 
 
 def policies(toml: str) -> ExitStack:
@@ -42,43 +73,56 @@ def _save(wanted: document.Document) -> None:
     storage.rows(models.Policy).exclude(name__in=wanted.policies).delete()
 
 
-def advance(seconds: float) -> None:
-    """Move the limiter's clock, and the store's with it."""
-    if not isinstance(clock.injected, _TestClock):
-        clock.injected = _TestClock()
-    clock.injected.shift += round(seconds * clock.SECOND)
-
-
 @dataclass
 class _TestClock:
+    """Nanoseconds, as the real clock gives them."""
+
     running: bool = True
     shift: int = 0
 
     def __call__(self) -> int:
-        return self.shift + (time.time_ns() // 1000 if self.running else 0)
+        return self.shift + (time.time_ns() if self.running else 0)
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * clock.SECOND) * 1000
+
+
+def _use(test_clock: _TestClock) -> _TestClock:
+    clock.nanoseconds = test_clock
+    if not under_test():  # In a script or a shell, the limiter is the project's real one.
+        limiter().store.shared.clock = clock.now
+    return test_clock
+
+
+def advance(seconds: float) -> None:
+    """Move the limiter's clock, and the store's with it."""
+    current = clock.nanoseconds
+    test_clock = current if isinstance(current, _TestClock) else _use(_TestClock())
+    test_clock.shift += _nanoseconds(seconds)
 
 
 def freeze(at: datetime | float | None = None) -> None:
     """Stop the clock, now or at a given time; only `advance` moves it."""
     seconds = at.timestamp() if isinstance(at, datetime) else at
-    moment = clock.now() if seconds is None else round(seconds * clock.SECOND)
-    clock.injected = _TestClock(running=False, shift=moment)
+    _use(_TestClock(running=False, shift=clock.nanoseconds() if seconds is None else _nanoseconds(seconds)))
 
 
 def reset_all() -> None:
     """Fresh counters, an empty log buffer and the real clock."""
     if not under_test():
         raise RuntimeError("reset_all() works only under Django's test runner or pytest-django.")
-    clock.injected = None
-    test_streams.clear()
-    forget_complaints()
-    start_afresh(store, engine, recorder.recorder)
+    clock.nanoseconds = time.time_ns
+    forget_logged_errors()
+    if private := existing_limiter():
+        private.close_counters()
+        private.open_counters()
 
 
 class RateLimitTestMixin:
     """Gives each test of a TestCase fresh, private counters."""
 
-    def run(self, result: Any = None) -> Any:
+    def run(self, result: TestResult | None = None) -> TestResult | None:
         reset_all()
         try:
             return super().run(result)  # type: ignore[misc]

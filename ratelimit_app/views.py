@@ -1,7 +1,6 @@
 """What ratelimit_app.urls serves: a caller's own usage, and Prometheus metrics."""
 
 import os
-from typing import Any
 
 from django.apps import apps
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -10,42 +9,53 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from .conf import config
-from .support.own_usage import usage_of
+from .http.refusals import refusal_response
+from .http.throttling import throttle
+from .lookup.own_usage import make_free, usage_of
+from .policies.endpoints import Endpoint
 from .usage import metrics
 
 
 @never_cache
 @require_safe
 def usage(request: HttpRequest) -> HttpResponse:
-    if not apps.is_installed("rest_framework"):
-        return JsonResponse(usage_of(request))
+    if apps.is_installed("rest_framework"):
+        authenticated = _authenticated_by_drf(request)
+        if isinstance(authenticated, HttpResponse):
+            return authenticated
+        request = authenticated
+    make_free(request)
+    decision = throttle(request)
+    return JsonResponse(usage_of(request)) if decision.allowed else refusal_response(request, decision)
+
+
+vars(usage)["ratelimit_endpoint"] = Endpoint(throttled=True, is_free=True)
+
+
+def _authenticated_by_drf(request: HttpRequest) -> HttpRequest | HttpResponse:
     from rest_framework.authentication import BasicAuthentication
     from rest_framework.exceptions import APIException
     from rest_framework.request import Request
-    from rest_framework.settings import api_settings
+    from rest_framework.views import APIView
 
     # Basic is left out, so that a URL that costs nothing is no place to guess passwords.
-    classes: Any = api_settings.DEFAULT_AUTHENTICATION_CLASSES
-    wrapped = Request(
-        request, authenticators=[one() for one in classes if not issubclass(one, BasicAuthentication)]
-    )
+    authenticators = [
+        one for one in APIView().get_authenticators() if not isinstance(one, BasicAuthentication)
+    ]
+    wrapped = Request(request, authenticators=authenticators)
     session_user = getattr(request, "user", None)
     try:
         if not wrapped.successful_authenticator and session_user is not None:
             wrapped.user = session_user
     except APIException as error:
-        return JsonResponse(
-            error.detail if isinstance(error.detail, dict) else {"detail": error.detail}, status=401
-        )
-    return JsonResponse(usage_of(wrapped))
-
-
-usage.applies_policies = True  # type: ignore[attr-defined]  # Like a throttled view, it authenticates first.
+        body = error.detail if isinstance(error.detail, dict) else {"detail": error.detail}
+        return JsonResponse(body, status=401)
+    return wrapped
 
 
 @never_cache
 @require_safe
-def prometheus(request: Any) -> HttpResponse:
+def prometheus(request: HttpRequest) -> HttpResponse:
     token = config().METRICS_TOKEN
     has_token = token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")
     if not has_token and not (

@@ -1,8 +1,8 @@
 import logging.handlers
 import os
+import secrets
 import shutil
 from contextlib import ExitStack
-from datetime import UTC, datetime
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -11,11 +11,12 @@ from django.test import AsyncClient, Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis
 
-from ratelimit_app.http.decorated import all_declarations
 from ratelimit_app.policies import declared
+from ratelimit_app.policies.discovery import all_declarations
 
-from .live import Site
-from .servers import PostgreSQL, Redis, start_cluster
+from .harness.desk import START, Desk
+from .harness.live import Site
+from .harness.servers import PostgreSQL, Redis, start_cluster
 from .site.models import Member
 
 hypothesis.register_profile(
@@ -23,7 +24,6 @@ hypothesis.register_profile(
 )
 hypothesis.load_profile("seeded")
 
-START = datetime(2030, 1, 7, tzinfo=UTC)  # A Monday.
 # Real servers start many times over, and compiling Django anew each time would double the suite's length.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
@@ -105,6 +105,8 @@ def own_declarations(monkeypatch):
     monkeypatch.setattr(
         declared, "_by_group", {group: known[:] for group, known in declared._by_group.items()}
     )
+    yield
+    declared.revision += 1
 
 
 @pytest.fixture
@@ -162,3 +164,10 @@ def site(tmp_path, stack, migrated):
 def redis_site(site, redis):
     site.settings["CACHES"] = redis_cache(redis.url)
     return site
+
+
+@pytest.fixture
+def desk(store_url, monkeypatch):
+    desk = Desk(store_url, monkeypatch, secrets.token_hex(4))
+    yield desk
+    desk.store.close()

@@ -13,8 +13,8 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext, gettext_lazy
 
+from ..callers.users import names_of
 from ..core.errors import InvalidPolicy
-from ..policies.people import names_of
 
 
 class BaseAdmin(admin.ModelAdmin):

@@ -11,15 +11,16 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
+from ..callers.keys import can_count
+from ..callers.subjects import network_subject
+from ..callers.users import find_subject
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
+from ..lookup.subjects import tier_and_reason
 from ..models.policies import LIMIT_FIELDS
 from ..policies.customers import override_limit, unexpired
-from ..policies.people import find_subject
-from ..policies.source import catalog
-from ..policies.subjects import network_subject
-from ..policies.words import in_words
-from ..support.lookup import can_count, tier_and_reason
+from ..policies.descriptions import in_words
+from ..runtime.limiter import limiter
 from .base import NamesSubjects
 from .policy_forms import LimitFieldsForm, error_text
 from .widgets import SubjectField
@@ -77,9 +78,9 @@ class OverrideForm(LimitFieldsForm):
         subject, policy = self.cleaned_data.get("subject"), self.cleaned_data.get("policy")
         if not (self.limit and subject and policy):
             return
-        rule = catalog().snapshot.rules.get(policy.name)
+        rule = limiter().catalog().snapshot.rules.get(policy.name)
         is_routed = rule and (rule.policy.paths or rule.policy.views)  # Code can pass any subject.
-        if rule and is_routed and rule.policy.key and not can_count(rule, subject):
+        if rule and is_routed and rule.policy.key and not can_count(rule.policy.key, subject):
             message = _("This policy counts by %s, so it never sees that subject.") % " + ".join(
                 rule.policy.key
             )
@@ -98,7 +99,7 @@ def _other_overrides(subject: str, policy: models.Policy, own_id: Any) -> list[L
 
 
 def _resulting_limits(subject: str, policy: models.Policy, overrides: list[Limit]) -> str:
-    rule, (tier, _reason) = catalog().snapshot.rules.get(policy.name), tier_and_reason(subject)
+    rule, (tier, _reason) = limiter().catalog().snapshot.rules.get(policy.name), tier_and_reason(subject)
     limits = rule.limits(tier, overrides) if rule else []
     return "\n".join(in_words(limit) for limit in limits or [Limit()])
 

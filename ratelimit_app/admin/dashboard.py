@@ -17,10 +17,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
+from ..callers.users import with_names
 from ..core.rates import DAY
-from ..policies.people import with_names
-from ..support.lookup import reported_subject
-from ..usage import calendar, recorder
+from ..lookup.subjects import reported_subject
+from ..runtime.limiter import flush_log
+from ..usage import calendar
 from ..usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from .base import ReadOnlyAdmin
 from .charts import chart
@@ -67,7 +68,7 @@ class DashboardAdmin(ReadOnlyAdmin):
         return [self.route("", "changelist", self.show), self.route("csv/", "csv", self.download)]
 
     def filters(self, request: Any) -> FilterForm:
-        recorder.flush()
+        flush_log()
         today = calendar.local(calendar.now()).date()
         given = {
             name: value for name, value in request.GET.items() if name in FilterForm.base_fields and value

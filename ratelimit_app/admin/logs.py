@@ -8,9 +8,9 @@ from django.core.paginator import Paginator
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
-from ..http.decorated import all_rules
-from ..policies.source import catalog
-from ..support.lookup import reported_subject
+from ..lookup.subjects import reported_subject
+from ..policies.discovery import all_rules
+from ..runtime.limiter import limiter
 from .base import NamesSubjects, ReadOnlyAdmin
 from .notices import when
 
@@ -31,7 +31,7 @@ class PolicyFilter(admin.SimpleListFilter):
     parameter_name = "policy"
 
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, name) for name in sorted(all_rules(catalog().snapshot))[:100]]
+        return [(name, name) for name in sorted(all_rules(limiter().catalog().snapshot))[:100]]
 
     def has_output(self) -> bool:
         return True  # Otherwise Django would not apply it to a policy that is gone.
@@ -42,7 +42,7 @@ class PolicyFilter(admin.SimpleListFilter):
 
 @admin.register(models.RequestLog)
 class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
-    list_display: Any = ["at", "who", "requests", "outcome", "policy", "endpoint", "status", "tier"]
+    list_display: Any = ["at", "who", "requests", "outcome", "policy", "endpoint", "answered", "tier"]
     fields = [*list_display, "view", "cost", "wait_ms", "store_failed"]
     list_filter = ["outcome", PolicyFilter, "store_failed"]
     search_fields = ["subject"]
@@ -60,6 +60,10 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     @admin.display(description=_("endpoint"))
     def endpoint(self, row: models.RequestLog) -> str:
         return str(row) if row.method else row.view
+
+    @admin.display(description=_("status"))
+    def answered(self, row: models.RequestLog) -> int | None:
+        return row.status or None  # A call from code has none.
 
     def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
         text = search_term.strip()

@@ -7,11 +7,12 @@ from django.db import DatabaseError
 from django.utils.formats import date_format
 from django.utils.translation import gettext as _
 
+from ..callers.set_up import UNTRUSTED_PROXY
 from ..checks import middleware_position
 from ..conf import config
 from ..core.rates import DAY
 from ..models import Notice, PendingBatch, RequestLog
-from ..runtime.engine import store
+from ..runtime.limiter import limiter
 from ..runtime.store import NoSharedStore
 from ..stores.base import StoreError
 from ..usage import calendar, notices
@@ -39,7 +40,7 @@ def set_up_notices() -> Iterator[str]:
         yield _("The counter store is down. Each policy is following its rule for that.")
     elif (outage := posted.get(notices.STORE_FAILED)) and outage.time > calendar.now() - DAY:
         yield _("The counter store failed at %s, and is up now.") % when(outage.time)
-    if notices.UNTRUSTED_PROXY in posted and config().TRUSTED_PROXIES is None:
+    if UNTRUSTED_PROXY in posted and config().TRUSTED_PROXIES is None:
         yield _(
             'Requests arrive through a proxy, but RATELIMIT["TRUSTED_PROXIES"] is unset, '
             "so all its clients share one address and one limit."
@@ -74,8 +75,8 @@ def usage_notices() -> Iterator[str]:
 
 def _store_is_up() -> bool:
     try:
-        for name in store().shared.note_on_each_shard("ping"):
-            store().attempt(name, lambda notes, name=name: notes.set_note(name, b"", 1))  # type: ignore[misc]
+        for name in limiter().store.shared.note_on_each_shard("ping"):
+            limiter().store.attempt(name, lambda notes, name=name: notes.set_note(name, b"", 1))  # type: ignore[misc]
     except (StoreError, NoSharedStore):
         return False
     return True

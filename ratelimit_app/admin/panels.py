@@ -5,9 +5,9 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
+from ..callers.users import with_names
 from ..models.usage import Outcome
-from ..policies.people import with_names
-from ..usage.reports import GROUPINGS, Report
+from ..usage.reports import GROUPINGS, REFUSALS, Report
 
 LABELS = {
     "allowed": _("Allowed"),
@@ -19,7 +19,7 @@ LABELS = {
 }
 _NO_VALUE = {"endpoint": _("(no route)"), "tier": _("(none, or not needed)")}
 _LOGGED_AS: dict[tuple[str, ...], str] = {
-    ("refused",): f"{Outcome.REFUSED:d},{Outcome.STOPPED:d}",
+    ("refused",): ",".join(f"{outcome:d}" for outcome in REFUSALS),
     ("would_refuse",): f"{Outcome.SHADOWED:d}",
 }
 _TOP = 10

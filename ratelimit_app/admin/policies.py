@@ -8,7 +8,6 @@ from django.contrib import admin, messages
 from django.core.paginator import Paginator
 from django.http import JsonResponse
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.html import format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -18,15 +17,15 @@ from ..checks import undefined_policies
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy
-from ..core.rules import Rule
-from ..http.decorated import all_declarations, all_rules, rule_for
+from ..lookup.patterns import unmatched_patterns
 from ..policies import storage
 from ..policies.declared import declared_policies
+from ..policies.descriptions import in_words
+from ..policies.discovery import all_declarations, all_rules
 from ..policies.document import Document
-from ..policies.source import catalog
-from ..policies.words import in_words
+from ..policies.request_rules import RequestRule
+from ..runtime.limiter import limiter
 from ..simulation.simulator import MAX_CAP, MAX_REQUESTS
-from ..support.patterns import unmatched_patterns
 from .base import BaseAdmin
 from .notices import set_up_notices
 from .policy_forms import BY_ADDRESS, LimitForm, LimitFormSet, PolicyForm, error_text, typed_limits
@@ -58,13 +57,8 @@ class LimitInline(admin.TabularInline):
 
     @admin.display(description=_("In words"))
     def words(self, row: models.Limit) -> str:
-        rule = catalog().snapshot.rules.get(row.policy.name) if row.pk else None
         try:
-            return (
-                in_words(rule.named(Limit.parse(row.rate, row.algorithm, row.burst, row.in_flight)))
-                if rule
-                else ""
-            )
+            return in_words(Limit.parse(row.rate, row.algorithm, row.burst, row.in_flight)) if row.pk else ""
         except InvalidPolicy:
             return ""
 
@@ -128,25 +122,22 @@ class PolicyAdmin(BaseAdmin):
 
     @admin.display(description=_("Covers"))
     def covers(self, row: models.Policy) -> str:
-        if not (rule := catalog().snapshot.rules.get(row.name)):
+        if not (rule := limiter().catalog().snapshot.rules.get(row.name)):
             return ""
         places = ", ".join([*rule.policy.paths, *rule.policy.views]) or gettext("where code names it")
         return " ".join([*rule.policy.methods, places])
 
     @admin.display(description=_("Counted by"))
     def counted_by(self, row: models.Policy) -> str:
-        rule = catalog().snapshot.rules.get(row.name)
+        rule = limiter().catalog().snapshot.rules.get(row.name)
         return (" + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")) if rule else ""
 
     @admin.display(description=_("Limits"))
     def limit_summary(self, row: models.Policy) -> str:
-        rule = catalog().snapshot.rules.get(row.name)
+        rule = limiter().catalog().snapshot.rules.get(row.name)
         if rule is None:
             return gettext("Invalid: open it to see why")
-        lines = (
-            (f"{limit.tier}: " if limit.tier else "", in_words(rule.named(limit)))
-            for limit in rule.policy.limits
-        )
+        lines = ((f"{limit.tier}: " if limit.tier else "", in_words(limit)) for limit in rule.policy.limits)
         return format_html_join("", "<div><b>{}</b>{}</div>", lines)
 
     def changelist_view(self, request: Any, extra_context: Any = None) -> Any:
@@ -158,7 +149,7 @@ class PolicyAdmin(BaseAdmin):
         groups = {one.name: one.group for one in all_declarations() if not one.needs_saved_policy}
         defaults, declared = declared_policies(), []
         for name, group in sorted(groups.items()):
-            limits = rule_for(defaults[name]).limits("") if name in defaults else None
+            limits = RequestRule(defaults[name]).limits("") if name in defaults else None
             words = (
                 gettext("Set by a function")
                 if limits is None
@@ -229,7 +220,7 @@ class PolicyAdmin(BaseAdmin):
                 self.message_user(request, warning, messages.WARNING)
 
     def matrix(self, request: Any) -> Any:
-        snapshot = catalog().snapshot
+        snapshot = limiter().catalog().snapshot
         tiers = [ANONYMOUS, *snapshot.document.tiers, *([] if snapshot.default_tier else [""])]
         page = Paginator(sorted(all_rules(snapshot).items()), 100).get_page(request.GET.get("p"))
         rows = [
@@ -257,12 +248,8 @@ class PolicyAdmin(BaseAdmin):
         """Each row of limits in words, as it is typed."""
         typed = typed_limits(request.POST)
         limits = {prefix: row.limit for prefix, row in typed.items() if row.is_valid() and row.limit}
-        amounts = [
-            replace(limit, tier=prefix) for prefix, limit in limits.items()
-        ]  # Contradictions wait for Save.
-        rule = Rule(Policy(name="typed", limits=(Limit(), *amounts[:100])), timezone.get_default_timezone())
         words = {
-            prefix: in_words(rule.named(limits[prefix])) if prefix in limits else error_text(row)
+            prefix: in_words(limits[prefix]) if prefix in limits else error_text(row)
             for prefix, row in typed.items()
         }
         return JsonResponse(

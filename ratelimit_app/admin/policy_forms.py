@@ -8,13 +8,13 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
+from ..callers.keys import check_keys
 from ..conf import config
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import MAX_NAME, METHODS, SETTINGS, Policy
-from ..http.frameworks import routes
 from ..models.policies import LIMIT_FIELDS
-from ..policies.document import check_keys
+from ..policies.endpoints import routes
 from .base import shown_on
 from .widgets import ListField, WithChoices
 
@@ -135,7 +135,7 @@ class PolicyForm(forms.ModelForm):
             return
         with shown_on(self):
             policy = Policy.parse(data["name"], [Limit()], **{name: data[name] for name in SETTINGS})
-            check_keys(policy)
+            check_keys(policy.key)
             data.update(policy.settings())
             self.policy = policy
 

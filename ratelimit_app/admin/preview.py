@@ -2,18 +2,19 @@
 
 from typing import Any
 
+from ..callers.users import names_of
 from ..conf import config
 from ..core.limits import BUCKETS
 from ..core.policy import LOGIN_FAILED, Policy
 from ..core.rates import DAY
-from ..http.decorated import all_rules, rule_for
 from ..models import RequestLog
 from ..models.usage import Outcome
-from ..policies.people import names_of
-from ..policies.source import catalog
-from ..policies.words import in_words
+from ..policies.descriptions import in_words
+from ..policies.discovery import all_rules
+from ..policies.request_rules import RequestRule
+from ..runtime.limiter import flush_log, limiter
 from ..simulation.preview import Recorded, refusals, suggestions
-from ..usage import calendar, recorder
+from ..usage import calendar
 from .notices import when
 
 MAX_ROWS = 50_000
@@ -23,17 +24,22 @@ _LISTED = 15
 
 def preview(name: str, typed: Policy) -> dict[str, Any]:
     """`name` is the one that the traffic was recorded under."""
-    recorder.flush()
-    known, proposed = catalog(), rule_for(typed)
+    flush_log()
+    known, proposed = limiter().catalog(), RequestRule(typed)
+
+    def has_entry(subject: str) -> bool:
+        return bool(known.access_of(subject, None, known.network_of(subject)))
+
     recorded = RequestLog.objects.filter(policy=name, time__gte=calendar.now() - MAX_DAYS * DAY)
     rows = (
         recorded.exclude(outcome=Outcome.STOPPED)
+        .filter(requests__gt=0)
         .order_by("-time", "outcome", "-cost")
         .values_list(*Recorded._fields)
     )
     # Reversed, so that within a second the refunded come first and the refused last.
     newest = list(rows[:MAX_ROWS])
-    traffic = [row for row in map(Recorded._make, reversed(newest)) if not known.access_of(row.subject)]
+    traffic = [row for row in map(Recorded._make, reversed(newest)) if not has_entry(row.subject)]
     if not traffic:
         return {}
     current = all_rules(known.snapshot).get(name, proposed)

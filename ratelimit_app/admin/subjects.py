@@ -14,12 +14,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from .. import api, models
+from ..callers.subjects import as_subject, network_subject
+from ..callers.users import suggest_usernames
 from ..core.policy import METHODS
-from ..policies.people import suggest_usernames
-from ..policies.source import catalog
-from ..policies.subjects import as_subject, network_subject
-from ..policies.words import in_words
-from ..support import lookup
+from ..lookup import subjects as lookup
+from ..lookup.urls import matching_rules
+from ..policies.descriptions import in_words
+from ..runtime.limiter import limiter
 from .base import ReadOnlyAdmin
 from .notices import when
 from .widgets import subject_input
@@ -80,11 +81,9 @@ class SubjectAdmin(ReadOnlyAdmin):
             who.add_error("who", _("No user, address or key goes by that name."))
         matches = None
         if match.is_valid():
-            ids = catalog().snapshot.policy_ids
+            ids = limiter().catalog().snapshot.policy_ids
             try:
-                matches = [
-                    (rule.policy, ids.get(rule.name)) for rule in lookup.matching_rules(**match.cleaned_data)
-                ]
+                matches = [(rule.policy, ids.get(rule.name)) for rule in matching_rules(**match.cleaned_data)]
             except ValueError:
                 match.add_error("url", _("That is not a URL or a path."))
         profiles = [self.describe(lookup.profile(subject)) for subject in subjects]
@@ -99,7 +98,7 @@ class SubjectAdmin(ReadOnlyAdmin):
         )
 
     def describe(self, profile: lookup.Profile) -> dict[str, Any]:
-        ids = catalog().snapshot.policy_ids
+        ids = limiter().catalog().snapshot.policy_ids
         return {
             **vars(profile),
             "tier_reason": gettext(profile.tier_reason),

@@ -10,8 +10,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
-from ..policies.people import find_subject, names_of
-from ..support.lookup import subjects_in_use
+from ..callers.users import find_subject, names_of
+from ..lookup.subjects import subjects_in_use
 
 
 class ListField(forms.CharField):

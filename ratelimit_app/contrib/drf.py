@@ -1,28 +1,47 @@
 """Policies for Django REST framework views, decided once DRF knows the caller."""
 
-from typing import Any
+from functools import cache, wraps
+from typing import TYPE_CHECKING
 
-from django.utils.translation import gettext
 from rest_framework.exceptions import APIException, Throttled
+from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
-from ..http.refusals import refusal_detail, refusal_status, refusal_wait
+from ..http.refusals import Refusal
+from ..http.request_permit import permit_of
 from ..http.throttling import throttle
+
+if TYPE_CHECKING:  # DRF imports this module while it defines the class.
+    from rest_framework.views import APIView
 
 
 class PolicyThrottle(BaseThrottle):
     """A view's `throttle_scope` names a policy that applies besides those that match."""
 
-    applies_policies = True
-
-    def allow_request(self, request: Any, view: Any) -> bool:
-        refused = throttle(request, [getattr(view, "throttle_scope", None)])
-        if refused is None:
+    def allow_request(self, request: Request, view: "APIView") -> bool:
+        decision = throttle(request, [getattr(view, "throttle_scope", None)])
+        if decision.allowed:
             return True
-        status, wait = refusal_status(refused), refusal_wait(refused)
-        detail = refusal_detail(status, wait, gettext)
-        if status == 429:
-            raise Throttled(wait, None if wait else detail)
-        error = APIException(detail, "blocked" if status == 403 else "unavailable")
-        error.status_code = status
+        refusal = Refusal.of(decision)
+        if refusal.status == 429:
+            raise Throttled(refusal.retry_after, None if refusal.retry_after else refusal.describe())
+        error = APIException(refusal.describe(), "blocked" if decision.blocked else "unavailable")
+        error.status_code = refusal.status
         raise error
+
+    @staticmethod
+    @cache
+    def see_every_request() -> None:
+        """Called before the middleware leaves policies to this throttle, which a view could skip."""
+        from rest_framework.views import APIView
+
+        initial = APIView.initial
+
+        @wraps(initial)
+        def initial_with_policies(view: APIView, request: Request, *args: object, **kwargs: object) -> None:
+            initial(view, request, *args, **kwargs)
+            permit = permit_of(request)
+            if permit and permit.deferred:
+                PolicyThrottle().allow_request(request, view)
+
+        APIView.initial = initial_with_policies  # type: ignore[method-assign, assignment]

@@ -1,7 +1,7 @@
 """IP addresses as 16 bytes, with IPv4 mapped into IPv6, and tables of networks."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from socket import AF_INET, AF_INET6, inet_ntoa, inet_ntop, inet_pton
 from typing import Generic, TypeVar
 
@@ -44,6 +44,13 @@ class Networks(Generic[T]):
     def __init__(self) -> None:
         self._values: dict[tuple[int, int], T] = {}
         self.sizes: list[int] = []
+
+    @staticmethod
+    def of(texts: Iterable[str]) -> "Networks[bool]":
+        networks: Networks[bool] = Networks()
+        for text in texts:
+            networks.add(text, True)
+        return networks
 
     def add(self, text: str, value: T) -> None:
         network = parse_network(text)

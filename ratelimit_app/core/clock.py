@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 SECOND = 1_000_000
 
-# Set by tests. While it is set, it replaces the store's clock too.
-injected: Callable[[], int] | None = None
+Clock = Callable[[], int]
+
+nanoseconds: Clock = time.time_ns  # ratelimit_app.testing puts its own here.
 
 
 def now() -> int:
-    return injected() if injected else time.time_ns() // 1000
+    return nanoseconds() // 1000

@@ -1,75 +1,123 @@
-"""What a store's answers mean: the verdict, what remains and how long to wait."""
+"""What a store's readings mean: the verdict, the tightest limit and how long to wait."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from .algorithms import leaky_bucket
 from .clock import SECOND
-from .counters import Charge
+from .counters import ENFORCED, Reading
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(NamedTuple):
+    """Whether a use may go ahead, and why."""
+
     allowed: bool = True
     remaining: int | None = None  # Of the tightest limit; None when nothing limits the subject.
     retry_after: float | None = 0  # Seconds; None when it can never pass.
     delay: float = 0  # Seconds that a shaper asks the caller to wait before starting.
+    readings: Sequence[Reading] = ()
+    tightest: Reading | None = None  # The limit with the least left, or the refusal with the longest wait.
+    shadowed: tuple[str, ...] = ()  # The shadow policies that would have refused.
     violated: tuple[str, ...] = ()  # The policies that refused.
-    shadowed: tuple[str, ...] = ()  # The shadow policies that would have.
+    retry_at: int | None = None  # On the store's clock.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
-    tightest: Charge | None = field(default=None, repr=False)  # The refusal with the longest wait.
-    charges: Sequence[Charge] = field(default=(), repr=False)
-    slots: tuple[Charge, ...] = field(default=(), repr=False)  # The concurrency slots that were taken.
+    blocked: bool = False  # Refused by a deny entry.
+
+    def __repr__(self) -> str:
+        shown = ("allowed", "remaining", "retry_after", "delay", "violated", "unavailable", "blocked")
+        return f"Decision({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
-NOTHING_TO_DECIDE = Decision()
+UNLIMITED = Decision()
+BLOCKED = Decision(allowed=False, retry_after=None, blocked=True)
 
 
-def judge(charges: Sequence[Charge]) -> Decision:
-    decision = Decision()
-    decision.charges = charges
-    for charge in charges:
+class Refused(Exception):
+    """There was no room, and none within the time allowed. `decision` says why."""
+
+    def __init__(self, decision: Decision) -> None:
+        # Without its readings, it can be pickled and sent between processes.
+        super().__init__(decision._replace(readings=(), tightest=None))
+        self.decision = decision
+
+    def __reduce__(self) -> tuple[type["Refused"], tuple[object, ...]]:
+        return type(self), self.args
+
+
+def judge(readings: Sequence[Reading]) -> Decision:
+    tightest, least, delay = None, None, 0
+    shadowed: tuple[str, ...] = ()
+    for reading in readings:
+        charge = reading.charge
         counter = charge.counter
-        left = charge.room - charge.reading[1] - charge.cost
-        if charge.ticket and charge.taken:
-            decision.slots += (charge,)
-        if charge.store_failed and counter.policy.on_store_failure != "local":
-            if counter.policy.on_store_failure == "closed" and not counter.shadow:
-                return Decision(
-                    allowed=False, retry_after=1, violated=(counter.policy.name,), unavailable=True
-                )
-        elif left < 0 or (counter.kind == "penalty" and charge.taken):
-            _refuse(decision, charge)
-        elif counter.visible and decision.allowed:
-            left += 0 if charge.taken else charge.cost
-            if decision.remaining is None or left < decision.remaining:
-                decision.remaining = left
-            if counter.kind == "leaky_bucket":
-                decision.delay = max(decision.delay, leaky_bucket.delay(charge) / SECOND)
-    return decision
+        if reading.objects:
+            if counter.role == ENFORCED:
+                return _refusal(readings)
+            if counter.policy.name not in shadowed:
+                shadowed += (counter.policy.name,)
+        elif counter.visible and reading.now:
+            left = counter.room - reading.used - (charge.cost if reading.taken else 0)
+            if least is None or left < least:
+                tightest, least = reading, left
+            if counter.algorithm.shapes:
+                delay = max(delay, counter.algorithm.delay(reading))
+    remaining = None if least is None else max(0, least)
+    return Decision(True, remaining, 0, delay / SECOND, readings, tightest, shadowed)
 
 
-def remaining(charge: Charge) -> int:
-    return max(0, charge.counter.room - charge.used)
+def would_only_queue(refusal: Decision) -> bool:
+    """Whether all that stands against the use is that it would have to wait in a shaper's queue."""
+    return all(
+        reading.charge.counter.algorithm.shapes
+        and reading.used + reading.charge.cost <= reading.charge.counter.room
+        for reading in refusal.readings
+        if reading.objects and reading.charge.counter.role == ENFORCED
+    )
 
 
-def wait_for(charge: Charge) -> float | None:
-    """Seconds until a charge that did not fit will, or None if it never can."""
+def _refusal(readings: Sequence[Reading]) -> Decision:
+    refusing = [
+        (index, reading)
+        for index, reading in enumerate(readings)
+        if reading.objects and reading.charge.counter.role == ENFORCED
+    ]
+    violated = tuple(sorted({reading.charge.counter.policy.name for _, reading in refusing}))
+    if not all(reading.now for _, reading in refusing):
+        return Decision(allowed=False, retry_after=1, readings=readings, violated=violated, unavailable=True)
+
+    def severity(pair: tuple[int | None, Reading]) -> tuple[float, int]:
+        time, reading = pair
+        return float("inf") if time is None else time - reading.now, -reading.remaining
+
+    retries = [(_retry_at(reading, readings[index - 1]), reading) for index, reading in refusing]
+    retry_at, tightest = max(retries, key=severity)
+    return Decision(
+        allowed=False,
+        remaining=0 if tightest.charge.counter.algorithm.is_penalty else tightest.remaining,
+        retry_after=None if retry_at is None else (retry_at - tightest.now) / SECOND,
+        readings=readings,
+        tightest=tightest,
+        violated=violated,
+        retry_at=retry_at,
+    )
+
+
+def _retry_at(reading: Reading, preceding: Reading) -> int | None:
+    """When a charge that did not fit will, or None if it never can."""
+    charge = reading.charge
     if charge.cost > charge.counter.room:
         return None
-    return (charge.counter.algorithm.retry_at(charge) - charge.now) / SECOND
+    if charge.counter.predecessor and preceding.used:
+        return _retry_at_while_carrying(reading, preceding)
+    return charge.counter.algorithm.retry_at(reading)
 
 
-def _refuse(decision: Decision, charge: Charge) -> None:
-    name = charge.counter.policy.name
-    if charge.counter.shadow:
-        if name not in decision.shadowed:
-            decision.shadowed += (name,)
-        return
-    if name not in decision.violated:
-        decision.violated += (name,)
-    wait, longest = wait_for(charge), decision.retry_after
-    if longest is not None and (wait is None or wait > longest):
-        decision.retry_after, decision.tightest = wait, charge
-        decision.remaining = remaining(charge)
-    decision.allowed, decision.delay = False, 0
+def _retry_at_while_carrying(reading: Reading, carried: Reading) -> int:
+    """Room comes back as the predecessor's usage fades, and as the counter's own does."""
+    charge, own = reading.charge, reading.used - carried.used
+    time, room = reading.now, charge.room - own
+    if room < charge.cost:
+        time, room = charge.counter.algorithm.retry_at(reading), charge.room
+    if carried.used + charge.cost > room:
+        faded = carried._replace(charge=carried.charge._replace(cost=charge.cost, room=room))
+        time = max(time, carried.charge.counter.algorithm.retry_at(faded))
+    return time

@@ -1,131 +1,73 @@
-"""Puts charges to the store and says what came of them."""
+"""What a process's permits share: the store, recent refusals, leases and seats for waiting."""
 
-import time
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
 from . import clock
-from .counters import DECIDE, PEEK, SETTLE, Call, Charge
+from .counters import DECIDE, PEEK, SETTLE, Call, Charge, Reading
 from .decision import Decision, judge
 from .leases import Leases
-from .waiting import WaitingRoom
-
-_MAX_REFUSALS = 2000
+from .refusal_memory import RefusalMemory
 
 
 class Backend(Protocol):
-    @property
-    def submit(self) -> Callable[[Call], Awaitable[None]]: ...
+    """A store that always answers."""
 
-    def run(self, operation: int, charges: list[Charge]) -> None: ...
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]: ...
 
-    def run_many(self, calls: Sequence[Call]) -> None: ...
+    def arun(self, operation: int, charges: Sequence[Charge]) -> Awaitable[list[Reading]]: ...
+
+    def run_many(self, calls: Sequence[Call]) -> Sequence[object]: ...
 
 
 class Engine:
-    def __init__(self, store: Backend, max_waiting: int) -> None:
+    """Puts charges to the store and says what came of them."""
+
+    def __init__(self, store: Backend, max_waiting: int = 0, now: clock.Clock = clock.now) -> None:
         self.store = store
         self.leases = Leases(store.run_many)
-        self._room = WaitingRoom(max_waiting)
-        self._refusals: dict[object, tuple[int, Decision]] = {}
+        self.refusals = RefusalMemory(now)
+        self.seats = threading.Semaphore(max_waiting)  # For threads that sleep in a shaper's queue.
 
-    def decide(self, charges: list[Charge]) -> Decision:
-        if self._refusals and (refusal := self._recall(charges)):
+    def decide(self, charges: Sequence[Charge]) -> Decision:
+        if self.refusals.known and (refusal := self.refusals.recall(charges)):
             return refusal
-        self.store.run(DECIDE, charges)
-        return self._conclude(charges)
-
-    async def adecide(self, charges: list[Charge]) -> Decision:
-        if self._refusals and (refusal := self._recall(charges)):
-            return refusal
-        await self.store.submit((DECIDE, charges))
-        return self._conclude(charges)
-
-    def decide_and_wait(self, charges: list[Charge]) -> Decision:
-        """For a thread: sleeps out a shaper's delay, or refuses it when too many threads sleep already."""
-        for charge in charges:
-            if charge.counter.kind == "leaky_bucket":
-                break
-        else:
-            return self.decide(charges)
-        if not self._room.book():
-            return self.decide(without_waiting(charges))
-        delay = 0.0
-        try:
-            decision = self.decide(charges)
-            delay = decision.delay
-        finally:
-            self._room.confirm(needed=delay > 0)
-        if delay:
-            try:
-                time.sleep(delay)
-            finally:
-                self._room.leave()
+        decision = judge(self.store.run(DECIDE, charges))
+        if not decision.allowed:
+            self.refusals.remember(charges, decision)
         return decision
 
-    def peek(self, charges: list[Charge]) -> Decision:
-        self.store.run(PEEK, charges)
-        return judge(charges)
-
-    def settle(self, adjustments: list[Charge]) -> None:
-        self.store.run(SETTLE, adjustments)
-
-    async def asettle(self, adjustments: list[Charge]) -> None:
-        await self.store.submit((SETTLE, adjustments))
-
-    def forget_refusals(self) -> None:
-        self._refusals = {}
-
-    def close(self) -> None:
-        self.leases.close()
-
-    def _conclude(self, charges: list[Charge]) -> Decision:
-        decision = judge(charges)
-        if decision.slots:
-            self.leases.hold(decision.slots)
-        elif not decision.allowed and all(_refusal_would_stand(charge) for charge in charges):
-            if len(self._refusals) >= _MAX_REFUSALS:
-                self.forget_refusals()
-            self._refusals[_question(charges)] = clock.now(), decision
+    async def adecide(self, charges: Sequence[Charge]) -> Decision:
+        if self.refusals.known and (refusal := self.refusals.recall(charges)):
+            return refusal
+        decision = judge(await self.store.arun(DECIDE, charges))
+        if not decision.allowed:
+            self.refusals.remember(charges, decision)
         return decision
 
-    def _recall(self, charges: list[Charge]) -> Decision | None:
-        """A refusal stands until its retry time, but is trusted for a second at most."""
-        question = _question(charges)
-        known = self._refusals.get(question)
-        if known is None:
-            return None
-        answered, refusal = known
-        now, wait = clock.now(), refusal.retry_after
-        if not answered <= now < answered + min(1, wait or 1) * clock.SECOND:
-            self._refusals.pop(question, None)
-            return None
-        wait = wait and wait - (now - answered) / clock.SECOND
-        return Decision(
-            allowed=False,
-            remaining=refusal.remaining,
-            retry_after=wait,
-            violated=refusal.violated,
-            tightest=refusal.tightest,
-            charges=refusal.charges,
-        )
+    def peek(self, charges: Sequence[Charge]) -> Decision:
+        return judge(self.store.run(PEEK, charges) if charges else ())
 
+    def settle(self, adjustments: Sequence[Charge]) -> list[Reading]:
+        readings = []
+        for charges in self._rounds(adjustments):
+            readings += self.store.run(SETTLE, charges)
+        return readings
 
-def without_waiting(charges: list[Charge]) -> list[Charge]:
-    """Make enforced shapers admit only what could leave at once. That is no fault to be penalised."""
-    shaped = set()
-    for charge in charges:
-        if charge.counter.kind == "leaky_bucket" and not charge.counter.shadow:
-            charge.room = min(charge.room, charge.cost)
-            shaped.add(charge.counter.group)
-        elif charge.counter.kind == "penalty" and charge.counter.group in shaped:
-            charge.cost = charge.room = 0
-    return charges
+    async def asettle(self, adjustments: Sequence[Charge]) -> list[Reading]:
+        # All are sent before any is awaited, because a disconnect can cancel the wait.
+        answers = [self.store.arun(SETTLE, charges) for charges in self._rounds(adjustments)]
+        return [reading for answer in answers for reading in await answer]
 
-
-def _question(charges: list[Charge]) -> object:
-    return tuple([(charge.counter, charge.subject, charge.cost, charge.room) for charge in charges])
-
-
-def _refusal_would_stand(charge: Charge) -> bool:
-    return not charge.store_failed and (charge.counter.steady or charge.fits)
+    def _rounds(self, adjustments: Sequence[Charge]) -> list[list[Charge]]:
+        """A call can change a counter only once. Quota that comes back also ends a remembered refusal."""
+        rounds: list[dict[str, Charge]] = [{}]
+        for charge in adjustments:
+            if charge.cost < 0 and charge.counter.algorithm.counts_cost:
+                self.refusals.forget(charge.subject)
+            key = charge.key
+            if key in rounds[-1]:
+                rounds.append({})
+            rounds[-1][key] = charge
+        return [list(charges.values()) for charges in rounds if charges]

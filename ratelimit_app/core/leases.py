@@ -1,40 +1,44 @@
-"""Renews the concurrency slots of running requests, so that only a dead worker's slots expire."""
+"""Renews the concurrency slots of running work, so that only a dead worker's slots expire."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from weakref import WeakSet
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
 
 from .algorithms.concurrency import LEASE_SECONDS
-from .counters import SETTLE, Call, Charge
+from .counters import SETTLE, Call, Reading
+from .periodic import Periodic
+
+RENEWAL_SECONDS = LEASE_SECONDS / 4
 
 
 class Leases:
-    def __init__(self, run_many: Callable[[Sequence[Call]], None]) -> None:
+    """Holders are held weakly, so that one that was abandoned lets go."""
+
+    def __init__(self, run_many: Callable[[Sequence[Call]], object]) -> None:
+        self._held: WeakKeyDictionary[object, Sequence[Reading]] = WeakKeyDictionary()
         self._run_many = run_many
-        self._held: WeakSet[Charge] = WeakSet()  # Weak, so that a request that was abandoned lets go.
         self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._started = False
+        self._job = Periodic("leases", self._renew)
 
-    def hold(self, slots: Iterable[Charge]) -> None:
+    def hold(self, holder: object, slots: Sequence[Reading]) -> None:
         with self._lock:
-            self._held.update(slots)
-            if not self._started:
-                self._started = True
-                threading.Thread(target=self._keep_renewing, name="ratelimit-leases", daemon=True).start()
+            self._held[holder] = slots
+        if not self._job.is_started:
+            self._job.start(RENEWAL_SECONDS)
 
-    def drop(self, slots: Iterable[Charge]) -> None:
+    def drop(self, holder: object) -> None:
         with self._lock:
-            self._held.difference_update(slots)
+            self._held.pop(holder, None)
 
-    def renew(self) -> None:
+    def holders(self) -> list[object]:
         with self._lock:
-            calls = [(SETTLE, [slot.adjustment(0)]) for slot in self._held]
-        self._run_many(calls)
+            return list(self._held)
 
     def close(self) -> None:
-        self._closed.set()
+        self._job.stop()
 
-    def _keep_renewing(self) -> None:
-        while not self._closed.wait(LEASE_SECONDS / 4):
-            self.renew()
+    def _renew(self) -> float:
+        with self._lock:
+            calls = [Call(SETTLE, [slot.adjustment(0)]) for slots in self._held.values() for slot in slots]
+        self._run_many(calls)
+        return RENEWAL_SECONDS

@@ -1,23 +1,24 @@
 """One limit, and what makes it valid."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import InvalidPolicy, gettext_noop, require_choice, require_number
-from .rates import MAX_AMOUNT, Period, Rate, parse_rate
+from .rates import DAY, MAX_AMOUNT, Period, Rate, parse_rate
 
 RATE_ALGORITHMS = ("fixed_window", "sliding_log", "sliding_counter", "token_bucket", "leaky_bucket")
 ALGORITHM_NAMES = (*RATE_ALGORITHMS, "concurrency")
 BUCKETS = ("token_bucket", "leaky_bucket")
-MAX_LOG = 10_000
 MAX_IN_FLIGHT = 100_000
 MAX_WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limit:
+    """A rate or a cap on concurrency, for one tier or for everyone else."""
+
     rate: Rate | None = None  # None: unlimited, or a concurrency limit.
-    algorithm: str = ""  # Empty: the policy chooses.
+    algorithm: str = ""  # Empty: the default for its period.
     burst: int | None = None
     in_flight: int | None = None
     tier: str = ""
@@ -63,9 +64,6 @@ class Limit:
                 raise InvalidPolicy(
                     "burst", gettext_noop("A zero rate admits nothing, so it takes no burst.")
                 )
-        elif self.algorithm == "sliding_log" and rate.amount > MAX_LOG:
-            template = gettext_noop("A sliding log holds at most 10,000; use sliding_counter for more.")
-            raise InvalidPolicy("rate", template)
         elif self.algorithm == "leaky_bucket":
             if not self.burst:
                 template = gettext_noop("A leaky bucket needs a burst: how many it accepts at one instant.")
@@ -83,6 +81,12 @@ class Limit:
     @property
     def period(self) -> Period | None:
         return self.rate.period if self.rate else None
+
+    def with_algorithm(self) -> "Limit":
+        """The default depends on the period alone, so that a new amount keeps its counter."""
+        if self.algorithm or not self.rate:
+            return self
+        return replace(self, algorithm="fixed_window" if self.rate.period.seconds >= DAY else "sliding_log")
 
     def fields(self) -> dict[str, str | int]:
         """What `parse` takes to make this limit again."""

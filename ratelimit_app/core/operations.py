@@ -1,41 +1,61 @@
 """One atomic operation over several counters, for stores that run Python. redis.lua is its twin."""
 
-from .counters import DECIDE, RESET, RESTORE, SETTLE, Charge, State
+from collections.abc import Sequence
+from typing import NamedTuple
 
-# The state to keep and when it stops mattering; a state of None is a deletion.
-Write = tuple[Charge, State | None, int]
+from .algorithms import PENALTY
+from .counters import CARRIED, DECIDE, ENFORCED, RESET, RESTORE, SETTLE, SHADOW, Charge, Reading, State
 
 
-def perform(operation: int, charges: list[Charge], stored: list[State | None], now: int) -> list[Write]:
-    """Fill in each charge's answer, and return what the store must write."""
-    states = []
-    over = set()
-    refused = False
+class Write(NamedTuple):
+    """What a store must keep under a key, and when that stops mattering. A state of None is a deletion."""
+
+    key: str
+    state: State | None
+    expiry: int = 0
+
+
+def perform(
+    operation: int, charges: Sequence[Charge], stored: Sequence[State | None], now: int
+) -> tuple[list[Reading], list[Write]]:
+    found = []
+    objecting_groups = set()
+    penalties: dict[int, int] = {}  # The longest that is due, by group.
+    refused, carried = False, 0
     for charge, before in zip(charges, stored, strict=True):
         counter = charge.counter
         state = counter.algorithm.advance(before, counter, now)
-        states.append(state)
-        charge.now, charge.reading = now, counter.algorithm.read(state, charge)
-        if not charge.fits:
-            over.add(counter.group)
-            refused = refused or not counter.shadow
+        at, used, *details = counter.algorithm.read(state, counter, charge.room - charge.cost - carried)
+        used += carried
+        carried = used if counter.role == CARRIED else 0
+        is_over = operation != SETTLE and used + charge.cost > charge.room
+        objects = is_over and counter.role in (ENFORCED, SHADOW)
+        if objects:
+            objecting_groups.add(counter.group)
+            refused = refused or counter.role == ENFORCED
+        if is_over and charge.penalty > penalties.get(counter.group, 0):
+            penalties[counter.group] = charge.penalty
+        found.append((charge, state, at, used, details, objects))
 
-    writes: list[Write] = []
-    for charge, state in zip(charges, states, strict=True):
-        counter, cost, charged_at = charge.counter, charge.cost, state[0]
-        if operation == DECIDE:
-            if counter.kind == "penalty":
-                charge.taken = counter.group in over and charge.fits and cost > 0
-            else:
-                charge.taken = not refused and counter.group not in over
+    readings, writes = [], []
+    for charge, state, at, used, details, objects in found:
+        counter, cost, charged_at, taken = charge.counter, charge.cost, at, False
+        if operation == DECIDE and counter.algorithm.is_penalty:
+            if not used and counter.group in objecting_groups and counter.group in penalties:
+                state = PENALTY.lasting(now, penalties[counter.group])
+                details, taken, objects = list(state[2:]), True, True
+        elif operation == DECIDE:
+            taken = (
+                counter.role in (ENFORCED, SHADOW) and not refused and counter.group not in objecting_groups
+            )
         elif operation == SETTLE:
-            charge.taken, charged_at = True, charge.charged_at
+            taken, charged_at = True, charge.mark
         elif operation == RESTORE:
-            cost -= charge.reading[1]
-            charge.taken = cost > 0
+            taken, cost = cost > used, cost - used
         elif operation == RESET:
-            writes.append((charge, None, 0))
-        if charge.taken:
+            writes.append(Write(charge.key, None))
+        if taken:
             state = counter.algorithm.add(state, charge, cost, charged_at)
-            writes.append((charge, state, counter.algorithm.expiry(state, counter)))
-    return writes
+            writes.append(Write(charge.key, state, counter.algorithm.expiry(state, counter)))
+        readings.append(Reading(charge, now, at, used, (details[0], details[1]), taken, objects))
+    return readings, writes

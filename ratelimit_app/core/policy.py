@@ -15,16 +15,20 @@ MODES = ("enforce", "shadow", "off")
 FAILURE_MODES = ("local", "open", "closed")
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY")
 LOGIN_FAILED = "login_failed"
+NO_STATUS = 0  # Of a call from code, or of a request whose end cannot be seen.
+CLIENT_LEFT = 499
 MAX_NAME = 150
 MAX_ITEMS = 200
 MAX_ITEM_LENGTH = 500
 
-_KEY = re.compile(r"header:[\w-]+|(?:get|post):[^\s,|]+|[\w-]+", re.ASCII)
+_KEY = re.compile(r"header:[\w-]+|(?!header:)[\w-]+(?::[^\s,|]+)?", re.ASCII)
 _OUTCOME = re.compile(rf"[1-5](?:[0-9][0-9]|xx)|{LOGIN_FAILED}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """Which requests are covered, who is counted, and the limits."""
+
     name: str
     paths: tuple[str, ...] = ()
     views: tuple[str, ...] = ()
@@ -39,17 +43,10 @@ class Policy:
     limits: tuple[Limit, ...]
 
     @classmethod
-    def parse(cls, name: str, limits: Iterable[Limit], **typed: Any) -> "Policy":
+    def parse(cls, name: str, limits: Iterable[Limit], **typed: object) -> "Policy":
         """Build one from values as they were typed, in any letter case and spacing."""
-        for field, value in typed.items():
-            if field in _TIDY_ITEM:
-                if not isinstance(value, str | list | tuple):
-                    raise InvalidPolicy(field, gettext_noop("%(value)s is not a list."), value=shown(value))
-                items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
-                typed[field] = tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
-            elif isinstance(value, str):
-                typed[field] = value.strip().lower()
-        return cls(name=name.strip(), limits=tuple(limits), **typed)
+        tidied: dict[str, Any] = {field: _tidy(field, value) for field, value in typed.items()}
+        return cls(name=name.strip(), limits=tuple(limits), **tidied)
 
     def __post_init__(self) -> None:
         require_name(self.name, MAX_NAME)
@@ -65,11 +62,15 @@ class Policy:
             _check_items(field, getattr(self, field))
         _check_limits(self.limits)
 
-    def keeps_charge(self, status: int, login_failed: bool = False) -> bool:
-        outcomes = {str(status), f"{status // 100}xx", LOGIN_FAILED if login_failed else ""}
-        return not self.count or not outcomes.isdisjoint(self.count)
+    def times_charged(self, status: int, failed_logins: int = 0) -> int:
+        """How many times over a use that ended so owes its cost. One request can try many passwords."""
+        if failed_logins and LOGIN_FAILED in self.count:
+            return failed_logins
+        if not self.count or status in (NO_STATUS, CLIENT_LEFT):  # Hanging up must not make an attempt free.
+            return 1
+        return int(str(status) in self.count or f"{status // 100}xx" in self.count)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """Everything but the name and the limits, as models and files hold it."""
         values = {name: getattr(self, name) for name in SETTINGS}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
@@ -89,6 +90,15 @@ def require_name(name: str, longest: int) -> None:
 
 def covers_method(methods: tuple[str, ...], method: str | None) -> bool:
     return not methods or method in methods or (method == "HEAD" and "GET" in methods)
+
+
+def _tidy(field: str, value: object) -> object:
+    if field not in _TIDY_ITEM:
+        return value.strip().lower() if isinstance(value, str) else value
+    if not isinstance(value, str | list | tuple):
+        raise InvalidPolicy(field, gettext_noop("%(value)s is not a list."), value=shown(value))
+    items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
+    return tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
 
 
 def _tidy_key(key: str) -> str:
@@ -118,10 +128,7 @@ _ITEM_FORMS = {
     ),
     "key": (
         _KEY,
-        gettext_noop(
-            "%(value)s is not a key. Use ip, user, user_or_ip, global, header:NAME, get:NAME, post:NAME "
-            "or a name from the KEYS setting."
-        ),
+        gettext_noop("%(value)s is not a key such as ip, user_or_ip or header:X-Api-Key."),
     ),
     "count": (_OUTCOME, gettext_noop("%(value)s is not a status such as 401 or 2xx, nor login_failed.")),
 }

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, tzinfo
+from typing import NamedTuple
 
 from .clock import SECOND
 from .errors import InvalidPolicy, gettext_noop, shown
@@ -36,8 +37,17 @@ _BAD_PERIOD = gettext_noop(
 )
 
 
+class Window(NamedTuple):
+    """A stretch of time. Its end is exclusive."""
+
+    start: int
+    end: int
+
+
 @dataclass(frozen=True)
 class Period:
+    """A length of time."""
+
     seconds: int
     months: int = 0  # A fixed window follows the calendar; other algorithms take `seconds`, 30 days a month.
 
@@ -57,11 +67,11 @@ class Period:
     def follows_calendar(self) -> bool:
         return self.seconds % DAY == 0
 
-    def window(self, now: int, zone: tzinfo) -> tuple[int, int]:
-        """The start and end of the fixed window that holds `now`."""
+    def window(self, now: int, zone: tzinfo) -> Window:
+        """The fixed window that holds `now`."""
         if not self.follows_calendar:
             span = self.seconds * SECOND
-            return now - now % span, now - now % span + span
+            return Window(now - now % span, now - now % span + span)
         today = datetime.fromtimestamp(now // SECOND, zone).date()
         if self.months:
             first = (today.year * 12 + today.month - 1) // self.months * self.months
@@ -71,11 +81,27 @@ class Period:
             first = (today.toordinal() - 1) // days * days + 1  # Ordinal 1 is a Monday.
             edges = [date.fromordinal(day) for day in (first, first + days)]
         start, end = (int(datetime.combine(edge, time(), zone).timestamp()) * SECOND for edge in edges)
-        return start, end
+        return Window(start, end)
+
+
+class Windows:
+    """The fixed windows of a period in a time zone. It keeps the last, because calendars are slow."""
+
+    def __init__(self, period: Period, zone: tzinfo) -> None:
+        self._period, self._zone = period, zone
+        self._last = Window(0, 0)
+
+    def holding(self, now: int) -> Window:
+        window = self._last
+        if not window.start <= now < window.end:
+            window = self._last = self._period.window(now, self._zone)
+        return window
 
 
 @dataclass(frozen=True)
 class Rate:
+    """An amount in a period, and the text that it was read from."""
+
     amount: int
     period: Period
     text: str = field(compare=False)

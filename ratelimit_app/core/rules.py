@@ -1,41 +1,50 @@
-"""A policy made ready to enforce: which counters a subject gets, and the charges for a request."""
+"""A rule is a policy made ready to enforce. A claim is what one use asks of it."""
 
-import itertools
-import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
+from typing import NamedTuple
 
-from .algorithms import ALGORITHMS
+from .algorithms import ALGORITHMS, PENALTY, SLIDING_COUNTER, SLIDING_LOG
 from .algorithms.concurrency import LEASE_SECONDS
 from .clock import SECOND
-from .counters import Charge, Counter
-from .limits import MAX_LOG, Limit, longest_queue
-from .policy import Policy
-from .rates import DAY, Period, Rate, parse_period
+from .counters import CARRIED, ENFORCED, SHADOW, WITNESS, Counter
+from .limits import Limit, longest_queue
+from .patterns import any_match
+from .policy import Policy, covers_method
+from .rates import Period, Windows, parse_period
 
-_groups = itertools.count()
-_tickets = random.SystemRandom()  # Not the shared generator, which a host project may seed.
 _MAX_PLANS = 1000
+_ONCE_A_SLIDING_COUNTER = 10_000  # Release 1.0.0 kept the usage of larger limits in a sliding counter.
 
 
 class Rule:
+    """Knows which requests a policy covers, and which counters each tier gets."""
+
     def __init__(self, policy: Policy, zone: tzinfo) -> None:
         self.policy = policy
         self.name = policy.name
         self.zone = zone
+        self.is_shadow = policy.mode == "shadow"
+        self.limits_only_concurrency = all(limit.in_flight for limit in policy.limits)
         self.tiers = frozenset(limit.tier for limit in policy.limits if limit.tier)
-        self._group = next(_groups)
         self._plans: dict[object, tuple[Counter, ...]] = {}
+
+    def covers(self, method: str | None, paths: Sequence[str]) -> bool:
+        """For a request that the policy matches, or that code names it for. `paths` spell one path."""
+        policy = self.policy
+        if policy.mode == "off" or not covers_method(policy.methods, method):
+            return False
+        return not policy.exclude or not any_match(policy.exclude, paths)
 
     def limits(self, tier: str, overrides: Sequence[Limit] = ()) -> list[Limit]:
         """The limits that apply, each with its algorithm named."""
         tier = tier if tier in self.tiers else ""
-        limits = [self.named(limit) for limit in self.policy.limits if limit.tier == tier]
+        limits = [limit.with_algorithm() for limit in self.policy.limits if limit.tier == tier]
         for override in sorted(overrides, key=lambda limit: not limit.unlimited):
             replaced = [limit for limit in limits if _replaces(override, limit)]
             limits = [limit for limit in limits if limit not in replaced]
-            limits.append(self.named(_inheriting(override, replaced)))
+            limits.append(_inheriting(override, replaced).with_algorithm())
         return [limit for limit in limits if not limit.unlimited]
 
     def counters(self, tier: str, overrides: tuple[Limit, ...] = ()) -> tuple[Counter, ...]:
@@ -52,64 +61,94 @@ class Rule:
         plans = (self.counters(tier, extra) for tier in ("", *self.tiers) for extra in ((), overrides))
         return list({counter.name: counter for plan in plans for counter in plan}.values())
 
-    def named(self, limit: Limit) -> Limit:
-        if limit.algorithm or not limit.rate:
-            return limit
-        period = limit.rate.period
-        if period.seconds >= DAY:
-            return replace(limit, algorithm="fixed_window")
-        rates = (other.rate for other in (limit, *self.policy.limits))
-        large = any(rate and rate.period == period and rate.amount > MAX_LOG for rate in rates)
-        return replace(limit, algorithm="sliding_counter" if large else "sliding_log")
-
-    def _build(self, limits: list[Limit]) -> Iterable[Counter]:
-        periods = [limit.period for limit in limits]
+    def _build(self, limits: list[Limit]) -> Iterator[Counter]:
+        penalty = parse_period(self.policy.penalty, "penalty") if self.policy.penalty else None
         for limit in limits:
-            period = limit.period or Period(LEASE_SECONDS)
-            amount = limit.rate.amount if limit.rate else limit.in_flight or 0
-            label = [self.name]
-            if len(limits) > 1 and limit.rate:
-                label.append(period.code)
-            if len(limits) > 1 and (not limit.rate or periods.count(period) > 1):
-                label.append(limit.algorithm)
-            yield self.counter(limit.algorithm, period, amount, limit.burst or amount or -1, "-".join(label))
-        if self.policy.penalty and limits:
-            yield self.counter("penalty", parse_period(self.policy.penalty, "penalty"), 1, 1, self.name)
+            counter = self._counter(limit, limits)
+            algorithm, length = counter.algorithm, penalty.seconds * SECOND if penalty else 0
+            if length and self.policy.count and algorithm.counts_cost and algorithm.refundable:
+                # The limit also holds charges that may yet be refunded, which are no cause for a penalty.
+                yield counter
+                yield replace(
+                    counter, name=f"{counter.name}:kept", role=WITNESS, penalty=length, predecessor=None
+                )
+            else:
+                yield replace(counter, penalty=length)
+        if penalty and limits:
+            yield self._penalty_counter(penalty)
 
-    def counter(self, kind: str, period: Period, amount: int, room: int, label: str) -> Counter:
-        periodic = kind not in ("concurrency", "penalty")
+    def _counter(self, limit: Limit, limits: list[Limit]) -> Counter:
+        algorithm, period = ALGORITHMS[limit.algorithm], limit.period or Period(LEASE_SECONDS)
+        amount = limit.rate.amount if limit.rate else limit.in_flight or 0
+        counter = Counter(
+            policy=self.policy,
+            limit=limit,
+            algorithm=algorithm,
+            period=period,
+            windows=Windows(period, self.zone),
+            amount=amount,
+            room=limit.burst or amount or -1,
+            name=f"{self.name}:{algorithm.name}:{period.code if limit.rate else ''}",
+            label=self._label(limit, limits),
+            role=SHADOW if self.is_shadow else ENFORCED,
+        )
+        if algorithm is SLIDING_LOG and self._was_a_sliding_counter(limit, limits):
+            name = f"{self.name}:{SLIDING_COUNTER.name}:{period.code}"
+            predecessor = replace(counter, algorithm=SLIDING_COUNTER, name=name, role=CARRIED)
+            return replace(counter, predecessor=predecessor)
+        return counter
+
+    def _penalty_counter(self, length: Period) -> Counter:
         return Counter(
             policy=self.policy,
-            kind=kind,
-            algorithm=ALGORITHMS[kind],
-            period=period,
-            zone=self.zone,
-            amount=amount,
-            span=period.seconds * SECOND,
-            room=room,
-            name=f"{self.name}:{kind}:{period.code if periodic else ''}",
-            label=label,
-            group=self._group,
-            shadow=self.policy.mode == "shadow",
-            visible=self.policy.mode != "shadow" and kind != "penalty",
-            on_calendar=kind == "fixed_window" and period.follows_calendar,
-            steady=kind == "penalty" or (periodic and not self.policy.count),
+            limit=None,
+            algorithm=PENALTY,
+            period=length,
+            windows=Windows(length, self.zone),
+            amount=1,
+            room=1,
+            name=f"{self.name}:{PENALTY.name}:",
+            label=self.name,
+            role=SHADOW if self.is_shadow else ENFORCED,
         )
+
+    def _label(self, limit: Limit, limits: list[Limit]) -> str:
+        """The policy's name, and as much more as tells this limit from the others."""
+        if len(limits) == 1:
+            return self.name
+        if limit.period is None:
+            return f"{self.name}-{limit.algorithm}"
+        if sum(other.period == limit.period for other in limits) > 1:
+            return f"{self.name}-{limit.period.code}-{limit.algorithm}"
+        return f"{self.name}-{limit.period.code}"
+
+    def _was_a_sliding_counter(self, limit: Limit, limits: list[Limit]) -> bool:
+        if any(other.period == limit.period and other.algorithm == SLIDING_COUNTER.name for other in limits):
+            return False
+        rates = (other.rate for other in (limit, *self.policy.limits) if other.period == limit.period)
+        return any(rate and rate.amount > _ONCE_A_SLIDING_COUNTER for rate in rates)
+
+
+class Claim(NamedTuple):
+    """What one use asks of one rule."""
+
+    rule: Rule
+    subject: str
+    tier: str  # Empty if the rule had no need of it.
+    cost: int
+    counters: Sequence[Counter]  # Empty for a subject that is exempt.
+    denied: bool = False
+
+    def without_slots(self) -> "Claim":
+        for counter in self.counters:
+            if counter.algorithm.holds_slot:
+                return self._replace(counters=without_slots(self.counters))
+        return self
 
 
 def without_slots(counters: Iterable[Counter]) -> list[Counter]:
-    """For where no request is running, to take a slot and return it."""
-    return [counter for counter in counters if counter.kind != "concurrency"]
-
-
-def charges_for(counters: Iterable[Counter], subject: str, cost: int) -> list[Charge]:
-    charges = []
-    for counter in counters:
-        if counter.kind == "concurrency":
-            charges.append(Charge(counter, subject, 1, counter.room, _tickets.getrandbits(52) + 1))
-        else:
-            charges.append(Charge(counter, subject, 1 if counter.kind == "penalty" else cost, counter.room))
-    return charges
+    """For where nothing is running, to take a slot and return it."""
+    return [counter for counter in counters if not counter.algorithm.holds_slot]
 
 
 def _replaces(override: Limit, limit: Limit) -> bool:
@@ -122,11 +161,7 @@ def _inheriting(override: Limit, replaced: list[Limit]) -> Limit:
     """An override that names no algorithm keeps the one it replaces, and so keeps the counter."""
     if override.algorithm or not override.rate or not replaced:
         return override
-    rate: Rate = override.rate
-    old = replaced[0]
-    if old.algorithm == "sliding_log" and rate.amount > MAX_LOG:
-        return replace(override, algorithm="sliding_counter")
-    queue = (
-        min(old.burst or 1, longest_queue(rate)) if old.algorithm == "leaky_bucket" and rate.amount else None
-    )
+    old, queue = replaced[0], None
+    if ALGORITHMS[old.algorithm].shapes and override.rate.amount:
+        queue = min(old.burst or 1, longest_queue(override.rate))
     return replace(override, algorithm=old.algorithm, burst=queue)

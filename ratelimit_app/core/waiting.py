@@ -1,33 +1,73 @@
-"""Caps how many threads of a process may sleep in shapers' queues."""
+"""Acquiring a permit for a caller that is willing to wait for room."""
 
-import threading
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+
+from .clock import SECOND
+from .decision import Decision, judge
+from .permit import Permit
+from .rules import Claim
+
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.5
+_jitter = random.SystemRandom()
 
 
-class WaitingRoom:
-    """A seat is booked before the store is asked, because a place in a queue cannot be given back."""
+def acquire_within(seconds: float, permit: Permit, claims: Sequence[Claim]) -> bool:
+    """Wait for room, and for any shaper, unless that many seconds cannot be enough."""
+    patience = _Patience(seconds)
+    while not (decision := permit.reserve(claims, patience.seconds_left)).allowed:
+        if (pause := patience.pause_after(decision)) is None:
+            return False
+        permit.waited += pause
+        time.sleep(pause)
+    if decision.delay:
+        time.sleep(decision.delay)
+    return True
 
-    def __init__(self, seats: int) -> None:
-        self._seats = seats
-        self._booked = 0
-        self._seated = 0
-        self._changed = threading.Condition()
 
-    def book(self) -> bool:
-        with self._changed:
-            # A booking may turn out not to need its seat, so its answer is worth a moment's wait.
-            self._changed.wait_for(lambda: not self._booked or self._booked + self._seated < self._seats)
-            if self._seated >= self._seats:
-                return False
-            self._booked += 1
-            return True
+async def aacquire_within(seconds: float, permit: Permit, claims: Sequence[Claim]) -> bool:
+    patience = _Patience(seconds)
+    while not (decision := await permit.areserve(claims, patience.seconds_left)).allowed:
+        if (pause := patience.pause_after(decision)) is None:
+            return False
+        permit.waited += pause
+        await asyncio.sleep(pause)
+    if decision.delay:
+        await asyncio.sleep(decision.delay)
+    return True
 
-    def confirm(self, needed: bool) -> None:
-        with self._changed:
-            self._booked -= 1
-            self._seated += needed
-            self._changed.notify_all()
 
-    def leave(self) -> None:
-        with self._changed:
-            self._seated -= 1
-            self._changed.notify_all()
+class _Patience:
+    """A deadline, and pauses that grow and scatter so that many waiters do not ask together."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds_left = seconds
+        self._deadline = time.monotonic() + seconds
+        self._backoff = _FIRST_PAUSE
+
+    def pause_after(self, refusal: Decision) -> float | None:
+        """The seconds until the next attempt, or None if the time that is left cannot be enough."""
+        certain, left = _certain_wait(refusal), self._deadline - time.monotonic()
+        if certain is None or max(certain, _longest_queue(refusal)) >= left:
+            return None
+        pause = min(left, certain + _jitter.uniform(0.5, 1) * self._backoff)
+        self._backoff = min(_LONGEST_PAUSE, self._backoff * 2)
+        self.seconds_left = max(left - pause, 1 / SECOND)  # Never none: the last attempt is patient too.
+        return pause
+
+
+def _certain_wait(refusal: Decision) -> float | None:
+    """A slot can come back at any moment, so only the other limits are certain to take time."""
+    if refusal.retry_after is None:
+        return None
+    if refusal.tightest is None or not refusal.tightest.charge.counter.algorithm.holds_slot:
+        return refusal.retry_after
+    return judge([one for one in refusal.readings if not one.charge.counter.algorithm.holds_slot]).retry_after
+
+
+def _longest_queue(refusal: Decision) -> float:
+    shapers = [reading for reading in refusal.readings if reading.charge.counter.visible and reading.used]
+    return max((one.charge.counter.algorithm.delay(one) for one in shapers), default=0) / SECOND

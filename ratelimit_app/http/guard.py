@@ -1,22 +1,27 @@
-"""A request's path: admit it, run the view, close its ledger. The outermost guard does the closing."""
+"""A request's path: acquire its permit, run the view, release. The outermost guard does the releasing."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 
+from ..callers.identity import native_request
+from ..core.decision import Refused
+from ..core.policy import CLIENT_LEFT
+from ..core.settlement import Ending
 from ..policies.catalog import Catalog
-from ..usage.shutdown import drain_on_termination
-from .admission import aadmit, admit, open_ledger
-from .bindings import Stage
-from .closing import aclose, close, close_after, close_dropped_test_streams, test_streams
+from ..policies.request_rules import Stage
+from ..runtime.limiter import limiter
+from ..usage.shutdown import flush_on_termination
 from .headers import add_headers
-from .identity import native_request
-from .ledger import CLIENT_LEFT, Ledger
-from .refusals import arefusal_response, refusal_response
+from .refusals import arefusal_response, escaped_response, refusal_response, roll_back_request
+from .request_permit import ATTRIBUTE, RequestPermit
+from .streams import release_when_sent
+
+Result = TypeVar("Result")  # A response; or, from a Ninja operation, plain data.
 
 _STATUSES = {
     asyncio.CancelledError: CLIENT_LEFT,
@@ -28,109 +33,96 @@ _STATUSES = {
 
 
 def guard(
-    request: Any, catalog: Catalog, stage: Stage, view: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    native, outermost, ledger = _enter(request, catalog, stage)
+    request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Result]
+) -> Result | HttpResponse:
+    permit, outermost = _enter(request, catalog)
+    response: Result | HttpResponse
     try:
-        if ledger is None or admit(ledger, request, stage.now):
-            response = view(*args, **kwargs)
-        else:
-            response = refusal_response(ledger)
-        ledger = native._ratelimit_ledger
-        if not outermost or ledger is None:
-            return response
-        if ledger.later and _refused_afterwards(ledger, request, response):
-            response = refusal_response(ledger)
+        response = view() if permit.admit(request, stage) else refusal_response(request, permit.decision)
+        if outermost and permit.deferred and _refused_afterwards(permit, request, response):
+            response = refusal_response(request, permit.decision)
     except BaseException as error:
-        if outermost and native._ratelimit_ledger:
-            close(native._ratelimit_ledger, _status_of(error))
-        raise
-    finally:
-        native._ratelimit_guarded = not outermost
-    if status := _status_to_close_with(ledger, response):
-        close(ledger, status)
-    if isinstance(response, HttpResponseBase):
-        add_headers(ledger, response)
+        if not outermost:
+            raise
+        if not isinstance(error, Refused):
+            _release_after_error(permit, error)
+            raise
+        roll_back_request()
+        response = escaped_response(permit, error)
+    if outermost:
+        if ending := _ending_now(permit, response):
+            permit.release(ending)
+        add_headers(permit, response)
     return response
 
 
 async def aguard(
-    request: Any,
-    catalog: Catalog,
-    stage: Stage,
-    view: Callable[..., Awaitable[Any]],
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    drain_on_termination()
-    native, outermost, ledger = _enter(request, catalog, stage)
+    request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Awaitable[Result]]
+) -> Result | HttpResponse:
+    if not limiter().watches_signals:
+        limiter().watches_signals = True
+        flush_on_termination(limiter().recorder)
+    permit, outermost = _enter(request, catalog)
+    response: Result | HttpResponse
     try:
-        if ledger is None or await aadmit(ledger, request, stage.now):
-            response = await view(*args, **kwargs)
-        else:
-            response = await arefusal_response(ledger)
-        ledger = native._ratelimit_ledger
-        if not outermost or ledger is None:
-            return response
-        if ledger.later and await sync_to_async(_refused_afterwards)(ledger, request, response):
-            response = await arefusal_response(ledger)
+        admitted = await permit.aadmit(request, stage)
+        response = await (view() if admitted else arefusal_response(request, permit.decision))
+        if (
+            outermost
+            and permit.deferred
+            and await sync_to_async(_refused_afterwards)(permit, request, response)
+        ):
+            response = await arefusal_response(request, permit.decision)
     except (Exception, asyncio.CancelledError) as error:
-        if outermost and native._ratelimit_ledger:
+        if not outermost:
+            raise
+        if not isinstance(error, Refused):
             # In the request's own thread, so after a sync view that is still running for a client who left.
-            await sync_to_async(close)(native._ratelimit_ledger, _status_of(error))
-        raise
-    finally:
-        native._ratelimit_guarded = not outermost
-    if status := _status_to_close_with(ledger, response):
-        await aclose(ledger, status)
-    if isinstance(response, HttpResponseBase):
-        add_headers(ledger, response)
+            await sync_to_async(_release_after_error)(permit, error)
+            raise
+        response = await sync_to_async(escaped_response)(permit, error)
+    if outermost:
+        if ending := _ending_now(permit, response):
+            await permit.arelease(ending)
+        add_headers(permit, response)
     return response
 
 
-def ledger_of(request: Any) -> Ledger | None:
-    return getattr(request, "_ratelimit_ledger", None)
-
-
-def is_guarded(request: Any) -> bool:
-    return getattr(request, "_ratelimit_guarded", False)
-
-
-def _enter(request: Any, catalog: Catalog, stage: Stage) -> tuple[Any, bool, Ledger | None]:
-    """Django's own request, whether this guard is the outermost, and a ledger if it has work to do."""
+def _enter(request: HttpRequest, catalog: Catalog) -> tuple[RequestPermit, bool]:
+    """The request's permit, and whether this guard is the outermost."""
     native = native_request(request)
-    outermost = not getattr(native, "_ratelimit_guarded", False)
-    if outermost:
-        native._ratelimit_guarded, native._ratelimit_ledger = True, None
-    if not (stage.now or stage.later or (outermost and catalog.customers.networks.sizes)):
-        return native, outermost, None
-    if test_streams:
-        close_dropped_test_streams()
-    ledger = native._ratelimit_ledger or open_ledger(native, catalog)
-    ledger.later += stage.later
-    return native, outermost, ledger
+    permit = native.__dict__.get(ATTRIBUTE)
+    if permit is not None and permit.is_guarded:
+        return permit, False
+    permit = native.__dict__[ATTRIBUTE] = RequestPermit(native, limiter(), catalog)
+    return permit, True
 
 
-def _refused_afterwards(ledger: Ledger, request: Any, response: Any) -> bool:
-    """The throttle never ran, as when authentication or a permission fails, so its charges are made now."""
-    if ledger.refusal:
+def _refused_afterwards(permit: RequestPermit, request: HttpRequest, response: object) -> bool:
+    """When authentication or a permission fails, the throttle is never reached, so it is charged now."""
+    status = getattr(response, "status_code", 200)
+    was_turned_away = status in (401, 403) or (status >= 400 and "auth" in vars(permit.request))
+    if not was_turned_away or not permit.decision.allowed:
         return False
-    ledger.view_status = response.status_code
-    return not admit(ledger, request, ledger.take_later(request), may_wait=False)
+    permit.own_status = status
+    return not permit.reserve(permit.claims_of(request, permit.take_deferred(request)), patience=0).allowed
 
 
-def _status_to_close_with(ledger: Ledger, response: Any) -> int | None:
-    """None when work remains to be done for this response, which keeps its slots and may yet set its cost."""
-    is_response = isinstance(response, HttpResponseBase)  # A Ninja operation returns plain data.
-    if is_response and (response.streaming or (ledger.slots and not getattr(response, "is_rendered", True))):
-        close_after(ledger, response)
+def _ending_now(permit: RequestPermit, response: object) -> Ending | None:
+    """None if there is nothing to release, or if work remains that keeps its slots and may set its cost."""
+    permit.is_guarded = False
+    if not permit.is_engaged:
+        del permit.request.__dict__[ATTRIBUTE]
         return None
-    ledger.request._ratelimit_ledger = None  # A cycle would keep each request until the collector runs.
-    return response.status_code if is_response else 200
+    if not isinstance(response, HttpResponseBase):
+        return permit.end(200)
+    if response.streaming or (permit.slots and not getattr(response, "is_rendered", True)):
+        release_when_sent(permit, response)
+        return None
+    return permit.end(response.status_code)
 
 
-def _status_of(error: BaseException) -> int:
+def _release_after_error(permit: RequestPermit, error: BaseException) -> None:
     known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
     status = next(known, getattr(error, "status_code", None))
-    return status if isinstance(status, int) else 500
+    permit.release(permit.end(status if isinstance(status, int) else 500))

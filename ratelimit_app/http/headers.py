@@ -2,127 +2,93 @@
 
 import math
 import re
-from functools import lru_cache
-from typing import Any
-from urllib.parse import quote
 
-from django.conf import settings
+from django.http import HttpRequest, HttpResponseBase
 
 from ..conf import config
 from ..core.clock import SECOND
-from ..core.counters import Counter
+from ..core.counters import Counter, Reading
 from ..core.decision import Decision
-from ..runtime.process import per_process
-from .ledger import Ledger
+from .request_permit import RequestPermit
 
-X_RATELIMIT = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
-DRAFT = ("RateLimit", "RateLimit-Policy")
+_NAMES = {
+    "x-ratelimit": ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"),
+    "draft-10": ("RateLimit", "RateLimit-Policy"),
+}
 _EXPOSE = "Access-Control-Expose-Headers"
+# Django's private mark of a request whose response a cache will give a lifetime, after we have seen it.
+_WILL_BE_CACHED = "_cache_update_cache"
 _DIRECTIVE = re.compile(r"([\w-]+)(?:=\"?(\d+))?")
-_Header = tuple[str, str]
-# The counters to list, the tightest, what remains of it, when it resets, and the seconds until then.
-_Numbers = tuple[tuple[Counter, ...], Counter, int, int | None, int]
 
 
-class _Style:
-    def __init__(self) -> None:
-        self.x_ratelimit = "x-ratelimit" in config().HEADERS
-        self.draft = "draft-10" in config().HEADERS
-        self.names = ("Retry-After", *X_RATELIMIT * self.x_ratelimit, *DRAFT * self.draft)
-        # It gives responses a lifetime after ours has run.
-        self.site_cache = "django.middleware.cache.UpdateCacheMiddleware" in (settings.MIDDLEWARE or ())
-
-
-style = per_process(_Style)
-
-
-def add_headers(ledger: Ledger, response: Any) -> None:
-    # Straight into Django's table: its checks, which our ASCII does not need, cost a tenth of our time.
-    table, refusal, wanted = response.headers._store, ledger.refusal, style()
-    if refusal:
-        table["cache-control"] = "Cache-Control", "no-store"
-        if refusal.retry_after is not None:
-            table["retry-after"] = "Retry-After", str(retry_seconds(refusal.retry_after))
-        response._has_been_logged = True  # Or Django would log each 429 and email each 503.
-        numbers = _of_refusal(refusal)
-    elif ("cache-control" in table or "expires" in table or wanted.site_cache) and _may_be_shared(
-        ledger.request, response
-    ):
-        return
-    else:
-        numbers = _of_admission(ledger)
-    if numbers:
-        counters, tightest, left, reset, wait = numbers
-        limit, name, policies = _fixed_text(counters, tightest)
-        if wanted.x_ratelimit:
-            table["x-ratelimit-limit"] = limit
-            table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(left)
-            if reset is not None:
-                table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
-        if wanted.draft:
-            table["ratelimit"] = (
-                "RateLimit",
-                f"{name};r={left}" if reset is None else f"{name};r={left};t={wait}",
-            )
-            table["ratelimit-policy"] = policies
-    if "HTTP_ORIGIN" in ledger.request.META and (numbers or refusal):
-        response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *wanted.names]))
+def header_names() -> list[str]:
+    names = ["Retry-After"]
+    for style in dict.fromkeys(config().HEADERS):
+        names += _NAMES[style]
+    return names
 
 
 def retry_seconds(wait: float) -> int:
     return max(1, math.ceil(wait))
 
 
-def _of_admission(ledger: Ledger) -> _Numbers | None:
-    counters: tuple[Counter, ...] = ()
-    tightest, least = None, 0
-    for entry in ledger.entries:
-        for charge in entry.charges:
-            counter = charge.counter
-            if charge.now and counter.visible:
-                counters += (counter,)
-                left = counter.room - charge.used
-                if tightest is None or left < least:
-                    tightest, least = charge, left
-    if tightest is None:
-        return None
-    reset = tightest.counter.algorithm.reset_at(tightest)
-    return counters, tightest.counter, least if least > 0 else 0, reset, -((tightest.now - reset) // SECOND)
+def add_headers(permit: RequestPermit, response: object) -> None:
+    decision, request = permit.escaped or permit.decision, permit.request
+    tightest = decision.tightest
+    if (decision.allowed and tightest is None) or not isinstance(response, HttpResponseBase):
+        return
+    # Straight into Django's private table: its checks, which our ASCII does not need, are slow.
+    table = response.headers._store
+    if not decision.allowed:
+        table["cache-control"] = "Cache-Control", "no-store"
+        reset, wait = decision.retry_at, retry_seconds(decision.retry_after or 0)
+        if decision.retry_after is not None:
+            table["retry-after"] = "Retry-After", str(wait)
+        vars(response)["_has_been_logged"] = True  # Or Django would log each 429 and email each 503.
+    else:
+        mentions_caching = (
+            "cache-control" in table or "expires" in table or _WILL_BE_CACHED in request.__dict__
+        )
+        if mentions_caching and _may_be_shared(request, response):
+            return
+    if tightest is not None:
+        counter, styles = tightest.charge.counter, config().HEADERS
+        if decision.allowed:
+            reset = counter.algorithm.reset_at(tightest)
+            wait = -((tightest.now - reset) // SECOND)
+        elif counter.algorithm.is_penalty:
+            counter = _limit_behind(tightest, decision)
+        if "x-ratelimit" in styles:
+            table["x-ratelimit-limit"] = "X-RateLimit-Limit", counter.header_limit
+            table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(decision.remaining)
+            if reset is not None:
+                table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
+        if "draft-10" in styles:
+            item = f"{counter.header_name};r={decision.remaining}"
+            table["ratelimit"] = "RateLimit", item if reset is None else f"{item};t={wait}"
+            table["ratelimit-policy"] = "RateLimit-Policy", _policies(decision)
+    if "HTTP_ORIGIN" in request.META:
+        response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names()]))
 
 
-def _of_refusal(refusal: Decision) -> _Numbers | None:
-    tightest, wait = refusal.tightest, refusal.retry_after
-    if tightest is None:
-        return None
-    counters = tuple([charge.counter for charge in refusal.charges if charge.now and charge.counter.visible])
-    counter = tightest.counter
-    if counter.kind == "penalty":
-        counter = next((other for other in counters if other.group == counter.group), counter)
-    reset = None if wait is None else tightest.counter.algorithm.retry_at(tightest)
-    return counters, counter, refusal.remaining or 0, reset, retry_seconds(wait or 0)
+def _policies(decision: Decision) -> str:
+    items: dict[str, None] = {}  # In order, and once each.
+    for reading in decision.readings:
+        if reading.now and reading.charge.counter.visible:
+            items[reading.charge.counter.header_policy] = None
+    return ", ".join(items)
 
 
-@lru_cache(maxsize=4096)
-def _fixed_text(counters: tuple[Counter, ...], tightest: Counter) -> tuple[_Header, str, _Header]:
-    policies = {
-        f"{_name(counter)};q={counter.amount};"
-        + (
-            'qu="concurrent-requests"' if counter.kind == "concurrency" else f"w={counter.period.seconds}"
-        ): None
-        for counter in counters
-    }
-    limit = str(max(0, tightest.room))
-    return ("X-RateLimit-Limit", limit), _name(tightest), ("RateLimit-Policy", ", ".join(policies))
+def _limit_behind(penalty: Reading, decision: Decision) -> Counter:
+    """A penalty has no amount of its own to show."""
+    counters = (reading.charge.counter for reading in decision.readings)
+    own = penalty.charge.counter
+    return next((counter for counter in counters if counter.visible and counter.group == own.group), own)
 
 
-def _name(counter: Counter) -> str:
-    return f'"{quote(counter.label, safe=" :/[]<>")}"'
-
-
-def _may_be_shared(request: Any, response: Any) -> bool:
+def _may_be_shared(request: HttpRequest, response: HttpResponseBase) -> bool:
     """A shared cache would show one caller's numbers to another."""
-    headers = response.headers
-    directives = dict(_DIRECTIVE.findall(headers.get("Cache-Control", "").lower()))
+    directives = dict(_DIRECTIVE.findall(response.headers.get("Cache-Control", "").lower()))
     if "public" in directives:
         return True
     if "private" in directives or "no-store" in directives:
@@ -130,5 +96,5 @@ def _may_be_shared(request: Any, response: Any) -> bool:
     lifetimes = [directives[name] for name in ("max-age", "s-maxage") if name in directives]
     if lifetimes:
         return any(lifetime.strip("0") for lifetime in lifetimes)
-    cached_by_site = style().site_cache and getattr(request, "_cache_update_cache", False)
-    return "Expires" in headers or (cached_by_site and response.status_code in (200, 304))
+    will_be_cached = getattr(request, _WILL_BE_CACHED, False) and response.status_code in (200, 304)
+    return "Expires" in response.headers or will_be_cached

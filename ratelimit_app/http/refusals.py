@@ -1,77 +1,108 @@
 """The response to a refused request: a page for browsers, problem JSON for the rest."""
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from asgiref.sync import sync_to_async
-from django.http import HttpResponse
+from django.db import connections
+from django.http import HttpRequest, HttpResponse
 from django.template import TemplateDoesNotExist
 from django.template.loader import render_to_string
 from django.utils.translation import gettext
 
+from ..callers.identity import native_request
+from ..core.decision import Decision, Refused
+from ..core.error_log import log_host_error
 from ..core.errors import gettext_noop
-from ..runtime.complaints import complain_of_host_code
 from .headers import retry_seconds
-from .ledger import Ledger
+from .request_permit import RequestPermit
 
 _PROBLEMS = "https://iana.org/assignments/http-problem-types#"
-_KINDS = {
-    429: (f"{_PROBLEMS}quota-exceeded", gettext_noop("Too many requests")),
-    503: (f"{_PROBLEMS}temporary-reduced-capacity", gettext_noop("Temporarily unavailable")),
-    403: ("about:blank", gettext_noop("Forbidden")),
+_TYPES = {
+    429: f"{_PROBLEMS}quota-exceeded",
+    503: f"{_PROBLEMS}temporary-reduced-capacity",
+    403: "about:blank",
+}
+_TITLES = {
+    429: gettext_noop("Too many requests"),
+    503: gettext_noop("Temporarily unavailable"),
+    403: gettext_noop("Forbidden"),
 }
 _WAIT = gettext_noop("Try again in %(seconds)s s.")
 _NEVER = gettext_noop("This request is above what the limit can ever admit, so waiting will not help.")
 _DENIED = gettext_noop("Access is blocked.")
 
 
-def refusal_status(ledger: Ledger) -> int:
-    return 403 if ledger.denied else 503 if ledger.refusal and ledger.refusal.unavailable else 429
+class Refusal(NamedTuple):
+    """A decision, as a client is told it."""
+
+    status: int
+    retry_after: int | None
+    policies: tuple[str, ...]
+
+    @classmethod
+    def of(cls, decision: Decision) -> "Refusal":
+        wait = None if decision.retry_after is None else retry_seconds(decision.retry_after)
+        return cls(403 if decision.blocked else 503 if decision.unavailable else 429, wait, decision.violated)
+
+    def describe(self, translate: Callable[[str], str] = gettext) -> str:
+        template = _DENIED if self.status == 403 else _NEVER if self.retry_after is None else _WAIT
+        return translate(template) % {"seconds": self.retry_after}
 
 
-def refusal_wait(ledger: Ledger) -> int | None:
-    wait = ledger.refusal.retry_after if ledger.refusal else None
-    return None if wait is None else retry_seconds(wait)
-
-
-def refusal_detail(status: int, wait: int | None, translate: Any = str) -> str:
-    return translate(_DENIED if status == 403 else _NEVER if wait is None else _WAIT) % {"seconds": wait}
-
-
-def refusal_response(ledger: Ledger) -> HttpResponse:
-    status, wait = refusal_status(ledger), refusal_wait(ledger)
-    violated = ledger.refusal.violated if ledger.refusal and status != 403 else ()
-    if _wants_page(ledger.request):
+def refusal_response(request: HttpRequest, decision: Decision) -> HttpResponse:
+    refusal = Refusal.of(decision)
+    if _wants_page(request):
         context = {
-            "status": status,
-            "title": gettext(_KINDS[status][1]),
-            "detail": refusal_detail(status, wait, gettext),
-            "retry_after": wait,
-            "policies": violated,
+            **refusal._asdict(),
+            "title": gettext(_TITLES[refusal.status]),
+            "detail": refusal.describe(),
         }
-        templates = [f"ratelimit_app/{status}.html", "ratelimit_app/refused.html"]
+        templates = [f"ratelimit_app/{refusal.status}.html", "ratelimit_app/refused.html"]
         try:
-            return HttpResponse(render_to_string(templates, context, ledger.request), status=status)
+            page = render_to_string(templates, context, native_request(request))
+            return HttpResponse(page, status=refusal.status)
         except TemplateDoesNotExist:
             pass  # An API project may have no template engine.
         except Exception as error:
-            complain_of_host_code("The refusal page", error, "JSON is sent instead")
-    return HttpResponse(_problem(status, wait, violated), "application/problem+json", status, charset="utf-8")
+            log_host_error("The refusal page", error, "JSON is sent instead")
+    return HttpResponse(_problem(refusal), "application/problem+json", refusal.status, charset="utf-8")
 
 
-async def arefusal_response(ledger: Ledger) -> HttpResponse:
-    if _wants_page(ledger.request):  # A project's template may run queries.
-        return await sync_to_async(refusal_response)(ledger)
-    return refusal_response(ledger)
+async def arefusal_response(request: HttpRequest, decision: Decision) -> HttpResponse:
+    if _wants_page(request):  # A project's template may run queries.
+        return await sync_to_async(refusal_response)(request, decision)
+    return refusal_response(request, decision)
 
 
-def _wants_page(request: Any) -> bool:
+def escaped_response(permit: RequestPermit, error: Refused) -> HttpResponse:
+    """For an api.Refused that the view did not catch."""
+    permit.escaped = error.decision
+    return refusal_response(permit.request, error.decision)
+
+
+def roll_back_request() -> None:
+    """ATOMIC_REQUESTS would commit a view's half-done work, once its error has become a response."""
+    for database in connections.all(initialized_only=True):
+        if database.settings_dict["ATOMIC_REQUESTS"] and database.in_atomic_block:
+            database.set_rollback(True)
+
+
+def _wants_page(request: HttpRequest) -> bool:
     return "text/html" in request.META.get("HTTP_ACCEPT", "")
 
 
 @lru_cache(maxsize=1024)
-def _problem(status: int, wait: int | None, violated: tuple[str, ...]) -> bytes:
-    kind, title = _KINDS[status]
-    problem = {"type": kind, "title": title, "status": status, "detail": refusal_detail(status, wait)}
-    return json.dumps(problem | ({"violated-policies": violated} if violated else {})).encode()
+def _problem(refusal: Refusal) -> bytes:
+    status = refusal.status
+    problem: dict[str, object] = {
+        "type": _TYPES[status],
+        "title": _TITLES[status],
+        "status": status,
+        "detail": refusal.describe(str),
+    }
+    if refusal.policies:
+        problem["violated-policies"] = refusal.policies
+    return json.dumps(problem).encode()

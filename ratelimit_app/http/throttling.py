@@ -1,50 +1,65 @@
 """The stage that DRF's and Ninja's throttles share: what the middleware left until the caller was known."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from django.http import HttpRequest
+
+from ..callers.identity import native_request
 from ..conf import config
+from ..core.decision import UNLIMITED, Decision
+from ..core.policy import NO_STATUS
+from ..core.settlement import Ending
 from ..policies.catalog import Catalog
-from ..policies.source import acatalog, catalog
-from .admission import aadmit, admit, open_ledger
-from .bindings import Binding, bind_saved
-from .closing import aclose, close
-from .guard import is_guarded, ledger_of
-from .identity import native_request
-from .ledger import STATUS_UNKNOWN, Ledger
-from .routing import named_rule
+from ..policies.paths import path_spellings
+from ..policies.request_rules import Stage
+from ..runtime.limiter import limiter
+from .refusals import Refusal
+from .request_permit import RequestPermit, permit_of
 
 
-def throttle(request: Any, scopes: Iterable[str | None]) -> Ledger | None:
-    """The ledger, if the request is refused."""
-    if not config().ENABLED or not (stage := _stage(request, catalog(), scopes)):
-        return None
-    ledger, bindings = stage
-    admitted = admit(ledger, request, bindings)
-    if not is_guarded(request):  # No middleware will close it, as when a test calls the view itself.
-        close(ledger, STATUS_UNKNOWN if admitted else 429)
-    return None if admitted else ledger
+def throttle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
+    """`scopes` name policies that apply besides those that match."""
+    if not config().ENABLED:
+        return UNLIMITED
+    permit = _guarded_permit(request) or _own_permit(request, limiter().catalog())
+    permit.admit(request, _stage(permit, request, scopes))
+    if not permit.is_guarded:
+        permit.release(_ending(permit))
+    return permit.decision
 
 
-async def athrottle(request: Any, scopes: Iterable[str | None]) -> Ledger | None:
-    if not config().ENABLED or not (stage := _stage(request, await acatalog(), scopes)):
-        return None
-    ledger, bindings = stage
-    admitted = await aadmit(ledger, request, bindings)
-    if not is_guarded(request):
-        await aclose(ledger, STATUS_UNKNOWN if admitted else 429)
-    return None if admitted else ledger
+async def athrottle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
+    if not config().ENABLED:
+        return UNLIMITED
+    permit = _guarded_permit(request) or _own_permit(request, await limiter().acatalog())
+    await permit.aadmit(request, _stage(permit, request, scopes))
+    if not permit.is_guarded:
+        await permit.arelease(_ending(permit))
+    return permit.decision
 
 
-def _stage(request: Any, known: Catalog, scopes: Iterable[str | None]) -> tuple[Ledger, list[Binding]] | None:
-    native = native_request(request)
-    ledger = ledger_of(native) if is_guarded(native) else None
-    bindings = ledger.take_later(request) if ledger else []
+def _guarded_permit(request: HttpRequest) -> RequestPermit | None:
+    permit = permit_of(request)
+    return permit if permit and permit.is_guarded else None
+
+
+def _own_permit(request: HttpRequest, catalog: Catalog) -> RequestPermit:
+    """No guard will release it, as when a test calls the view itself."""
+    permit = RequestPermit(native_request(request), limiter(), catalog)
+    permit.is_guarded = False
+    return permit
+
+
+def _ending(permit: RequestPermit) -> Ending:
+    return Ending(NO_STATUS if permit.decision.allowed else Refusal.of(permit.decision).status)
+
+
+def _stage(permit: RequestPermit, request: HttpRequest, scopes: Iterable[str | None]) -> Stage:
+    rules = permit.take_deferred(request)
     for scope in filter(None, scopes):
-        decided = ledger and any(entry.rule.name == scope for entry in ledger.entries)
-        if not decided and all(binding.rule.name != scope for binding in bindings):
-            rule = named_rule(known.snapshot, scope, native.method, native.path_info)
-            bindings += [bind_saved(rule)] if rule else []
-    if not bindings:
-        return None
-    return ledger or open_ledger(native, known), bindings
+        # The middleware has seen a view's own scope already, unless the view works it out for each request.
+        if all(rule.name != scope for rule in (*rules, *(claim.rule for claim in permit.claims))):
+            paths = path_spellings(request.path_info)
+            if rule := permit.catalog.snapshot.router.named(scope, request.method, paths):
+                rules += (rule,)
+    return Stage(rules)

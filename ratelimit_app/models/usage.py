@@ -6,6 +6,7 @@ from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from ..conf import config
+from ..core import verdicts
 from ..core.policy import MAX_NAME
 from .fields import MAX_ROUTE, MAX_SUBJECT, MAX_TIER, ExactCharField
 
@@ -22,11 +23,12 @@ class UsageManager(models.Manager[Any]):
 class Outcome(models.IntegerChoices):
     """What one policy made of a request, the most telling first."""
 
-    REFUSED = 1, _("Refused")
-    DELAYED = 2, _("Delayed")
-    ALLOWED = 3, _("Allowed")
-    SHADOWED = 4, _("Would be refused")
-    STOPPED = 5, _("Refused by another policy")
+    REFUSED = verdicts.REFUSED, _("Refused")
+    DELAYED = verdicts.DELAYED, _("Delayed")
+    ALLOWED = verdicts.ALLOWED, _("Allowed")
+    SHADOWED = verdicts.SHADOWED, _("Would be refused")
+    STOPPED = verdicts.STOPPED, _("Refused by another policy")
+    BLOCKED = verdicts.DENIED, _("Blocked")
 
 
 class Lead(models.IntegerChoices):

@@ -1,33 +1,83 @@
 """All that this process knows of the configuration, and what it means for one subject."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
+from ..callers.identity import Caller
+from ..callers.subjects import USER
+from ..conf import config
 from ..core.addresses import parse_address
-from ..core.counters import Counter
+from ..core.error_log import log_error
 from ..core.errors import gettext_noop
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
-from ..core.rules import Rule
-from .customers import Customers, unexpired
+from ..core.rules import Claim, Rule
+from .customers import ALLOW, DENY, Customers, unexpired
 from .document import Document
 from .memberships import Memberships
 from .snapshot import Snapshot
-from .subjects import USER
 
 POLICIES = ""
 EVERYTHING = "*"
 
-ASSIGNED = gettext_noop("assigned to this subject")
-FROM_GROUP = gettext_noop("the highest-ranked among the user's groups")
-SIGNED_OUT = gettext_noop("an address is not signed in")
-BY_DEFAULT = gettext_noop("the default tier")
+
+class Tier(NamedTuple):
+    """A subject's tier, and why it has it."""
+
+    name: str
+    reason: str
+
+
+_ASSIGNED = gettext_noop("assigned to this subject")
+_RESOLVED = gettext_noop("given by the project's own code")
+_FROM_GROUP = gettext_noop("the highest-ranked among the user's groups")
+_BY_DEFAULT = gettext_noop("the default tier")
+_SIGNED_OUT = Tier(ANONYMOUS, gettext_noop("an address is not signed in"))
+_NOT_NEEDED = Tier("", "")
 
 
 class Catalog:
+    """The policies, and each customer's assignments, overrides and entries."""
+
     def __init__(self) -> None:
         self.snapshot = Snapshot(Document())
         self.customers = Customers()
         self.memberships = Memberships()
+
+    def claim(
+        self, rule: Rule, subject: str, cost: int, caller: Caller | None, network: str = "", tier: str = ""
+    ) -> Claim:
+        """`caller` is None if the rule has no need to know. `network` is the entry for the address."""
+        customers = self.customers
+        if not tier and (caller or subject in customers.assignments.rows):
+            tier = self.tier_of(subject, caller).name
+        access = self.access_of(subject, caller, network) if network or customers.access.rows else ""
+        if access:
+            return Claim(rule, subject, tier, cost, (), access == DENY)
+        overrides = self.overrides(rule, subject) if subject in customers.overrides.rows else ()
+        return Claim(rule, subject, tier, cost, rule.counters(tier, overrides))
+
+    def tier_of(self, subject: str, caller: Caller | None) -> Tier:
+        is_the_caller = caller is not None and subject == caller.subject
+        if not is_the_caller and (tier := self.assigned_tier(subject)):
+            return Tier(tier, _ASSIGNED)
+        if caller is None:
+            return _NOT_NEEDED
+        if caller.subject is None:
+            return _SIGNED_OUT
+        if caller.tier in self.snapshot.tiers:
+            return Tier(caller.tier, _RESOLVED)
+        if caller.tier:
+            template = "%s returned a tier that does not exist, and is ignored: %.50r"
+            log_error(template, str(config().TIER_RESOLVER), caller.tier)
+        if tier := self.assigned_tier(caller.subject):
+            return Tier(tier, _ASSIGNED)
+        if self.snapshot.group_tiers and caller.subject.startswith(USER):
+            groups = self.memberships.of(caller.subject)
+            for group, tier, until in self.snapshot.group_tiers:
+                if group in groups and unexpired(until):
+                    return Tier(tier, _FROM_GROUP)
+        return Tier(self.snapshot.default_tier, _BY_DEFAULT)
 
     def assigned_tier(self, subject: str) -> str | None:
         for until, tier_id in self.customers.assignments.rows.get(subject, ()):
@@ -35,37 +85,21 @@ class Catalog:
                 return self.snapshot.tier_names.get(tier_id)
         return None
 
-    def tier_of(self, subject: str) -> tuple[str, str]:
-        """The tier of a subject that is signed in, and why."""
-        if tier := self.assigned_tier(subject):
-            return tier, ASSIGNED
-        if self.snapshot.group_tiers and subject.startswith(USER):
-            groups = self.memberships.of(subject)
-            for group, tier, until in self.snapshot.group_tiers:
-                if group in groups and unexpired(until):
-                    return tier, FROM_GROUP
-        return self.snapshot.default_tier, BY_DEFAULT
+    def access_of(self, subject: str, caller: Caller | None, network: str) -> str:
+        """From the entries for the subject, its parts, the caller and the address. A deny beats an allow."""
+        named = (subject, *subject.split("|"), caller.subject if caller else None)
+        entries = self.customers.access.rows
+        actions = {network, *(self.customers.access_for(one) for one in named if one and one in entries)}
+        return DENY if DENY in actions else ALLOW if ALLOW in actions else ""
 
-    def tier_outside_request(self, subject: str) -> tuple[str, str]:
-        if subject.startswith("ip:") and not self.assigned_tier(subject):
-            return ANONYMOUS, SIGNED_OUT
-        return self.tier_of(subject)
-
-    def access_of(self, subject: str) -> str:
-        """For a subject outside a request: "allow", "deny" or nothing."""
-        if not self.customers.access.rows:
+    def network_of(self, subject: str) -> str:
+        """The entry for the address that a subject is, if it is one."""
+        if not self.customers.networks.sizes or not subject.startswith("ip:") or "|" in subject:
             return ""
-        if subject.startswith("ip:") and "|" not in subject:
-            return self.customers.access_for_address(parse_address(subject[3:].removesuffix("/64")))
-        return self.customers.access_for_any(subject)
+        return self.customers.access_for_address(parse_address(subject[3:].removesuffix("/64")))
 
     def overrides(self, rule: Rule, subject: str) -> tuple[Limit, ...]:
         return self.customers.overrides_for(subject, self.snapshot.policy_ids.get(rule.name))
-
-    def counters(self, rule: Rule, subject: str, tier: str) -> tuple[Counter, ...]:
-        if subject in self.customers.overrides.rows:
-            return rule.counters(tier, self.overrides(rule, subject))
-        return rule.counters(tier)
 
     def apply(self, changes: Collection[str]) -> None:
         """Read again what the changes name."""
@@ -81,7 +115,7 @@ class Catalog:
             self.memberships.forget(subjects)
 
     def read_all(self) -> Iterator[None]:
-        """In small steps."""
+        """Read everything again, yielding after each page so that the caller can pause."""
         self.snapshot = self.snapshot.reloaded()
         yield from self.customers.read_all()
         yield from self.memberships.read_all()

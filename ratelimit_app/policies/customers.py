@@ -10,16 +10,17 @@ from typing import Any
 from django.db.models import Model
 
 from .. import models
+from ..callers.subjects import NETWORK
 from ..core import clock
 from ..core.addresses import Networks
+from ..core.error_log import log_error
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..models.policies import LIMIT_FIELDS
-from ..runtime.complaints import complain
 from .storage import rows
-from .subjects import NETWORK
 
 Row = tuple[Any, ...]  # Starts with its expiry.
+ALLOW, DENY = "allow", "deny"
 _PAGE = 1000
 
 
@@ -63,6 +64,8 @@ class Table:
 
 
 class Customers:
+    """What has been set for single subjects and networks."""
+
     def __init__(self) -> None:
         self.assignments = Table(models.TierAssignment, "tier_id")
         self.overrides = Table(models.Override, "policy_id", *LIMIT_FIELDS)
@@ -76,15 +79,6 @@ class Customers:
 
     def access_for(self, subject: str) -> str:
         return next((row[1] for row in self.access.live(subject)), "")
-
-    def access_for_any(self, subject: str, user: str | None = None) -> str:
-        """Looks at the subject, its parts and the user. A deny beats an allow."""
-        actions = {
-            self.access_for(one)
-            for one in (subject, *subject.split("|"), user)
-            if one and one in self.access.rows
-        }
-        return "deny" if "deny" in actions else "allow" if "allow" in actions else ""
 
     def access_for_address(self, address: bytes | None) -> str:
         """The narrowest network that holds the address decides."""
@@ -127,5 +121,5 @@ def override_limit(*fields: Any) -> Limit | None:
     try:
         return Limit.parse(*fields)
     except InvalidPolicy as fault:
-        complain("An override of %r is invalid and is ignored: %s", str(fields[0]), fault)
+        log_error("An override of %r is invalid and is ignored: %s", str(fields[0]), fault)
         return None

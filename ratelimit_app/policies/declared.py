@@ -30,6 +30,11 @@ def policy_name(group: str, variant: str) -> str:
     return fitted(f"{group}[{variant}]") if len(variants) > 1 and variant in variants else group
 
 
+def names_in(group: str) -> list[str]:
+    """The names of the policies that the group's decorators declare."""
+    return sorted({declaration.name for declaration in _by_group.get(group, ())})
+
+
 def fitted(name: str) -> str:
     name = name.replace("{", "(").replace("}", ")")
     return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}#{digest(name)[:8]}"

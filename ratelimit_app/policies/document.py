@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import tomli_w
 
-from ..conf import BUILT_IN_KEYS, config
-from ..core.errors import InvalidPolicy, gettext_noop, require_number, shown
+from ..callers.keys import check_keys
+from ..core.errors import InvalidPolicy, require_number, shown
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy, require_name
 from ..models.fields import MAX_TIER
@@ -96,17 +96,6 @@ def check_tiers(document: Document, others: Collection[str] = ()) -> None:
                 )
 
 
-def check_keys(policy: Policy) -> None:
-    for key in policy.key:
-        if ":" not in key and key not in BUILT_IN_KEYS and key not in config().KEYS:
-            template = gettext_noop(
-                "Unknown key %(value)s. Use one of: %(choices)s, header:NAME, get:NAME, post:NAME."
-            )
-            raise InvalidPolicy(
-                "key", template, value=shown(key), choices=", ".join([*BUILT_IN_KEYS, *config().KEYS])
-            )
-
-
 def write(document: Document) -> str:
     tiers = {
         name: {key: value for key, value in vars(tier).items() if value}
@@ -155,7 +144,7 @@ def _policy(name: str, entry: Any) -> Policy:
                 raise BadPolicyFile(f"{place}.{key}: an entry is empty.")
     with _at(place):
         policy = Policy.parse(name, limits, **entry)
-        check_keys(policy)
+        check_keys(policy.key)
     return policy
 
 

@@ -1,43 +1,45 @@
 """Keeps the catalog current where a thread could not see the database: in tests, and in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from asgiref.sync import sync_to_async
 from django.db import connections
 
-from ..runtime.engine import engine
 from .catalog import EVERYTHING, Catalog
 from .memberships import Memberships
 from .storage import policy_database
 
 
+class _Undo(NamedTuple):
+    """What to go back to if an edit is rolled back."""
+
+    is_pending: Callable[[], bool]
+    catalog: Catalog
+    was_edited: bool
+
+
 class InlineSource:
-    def __init__(self) -> None:
-        self.catalog = Catalog()
+    """Reads everything again, on the caller's own connection, at the first use after an edit."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._catalog = Catalog()
         self._edited = True
-        # For each edit that has not committed: a test that it still may, and what to go back to.
-        self._undo: list[tuple[Callable[[], bool], Catalog, bool]] = []
+        self._undo: list[_Undo] = []
 
-    @property
-    def stale(self) -> bool:
-        # Going back takes no query, which a later test's assertNumQueries would count.
-        while self._undo and not self._undo[-1][0]():
-            _, self.catalog, self._edited = self._undo.pop()
-            self.catalog.memberships = Memberships()
-            engine().forget_refusals()
-        return self._edited
+    def catalog(self) -> Catalog:
+        if self._is_stale():
+            self._reload()
+        return self._catalog
 
-    def catch_up(self) -> None:
-        catalog = Catalog()
-        catalog.snapshot = self.catalog.snapshot
-        try:
-            catalog.apply([EVERYTHING])
-        except Exception:  # Not migrated, or a test that forbids queries.
-            return
-        self.catalog, self._edited = catalog, False
-        engine().forget_refusals()
+    async def acatalog(self) -> Catalog:
+        if self._is_stale():
+            await sync_to_async(self._reload)()
+        return self._catalog
 
-    def edited(self) -> None:
-        was_stale = self.stale
+    def announce(self, changes: Iterable[str]) -> None:
+        was_edited = self._is_stale()
         database = connections[policy_database()]
         if database.in_atomic_block:
 
@@ -46,8 +48,38 @@ class InlineSource:
                     self._undo.clear()
 
             def is_pending() -> bool:
-                return any(entry[1] is committed for entry in database.run_on_commit)
+                return any(committed in entry for entry in database.run_on_commit)
 
             database.on_commit(committed)
-            self._undo.append((is_pending, self.catalog, was_stale))
+            self._undo.append(_Undo(is_pending, self._catalog, was_edited))
         self._edited = True
+
+    def announce_groups(self, changes: Iterable[str]) -> None:
+        if self.catalog().snapshot.group_tiers:  # Or a project's tests would pay for needless reloads.
+            self.announce(changes)
+
+    def migrated(self) -> None:
+        # Load now, as a test database is made or flushed, rather than inside some test's assertNumQueries.
+        self.announce([EVERYTHING])
+        self.catalog()
+
+    def close(self) -> None:
+        pass
+
+    def _is_stale(self) -> bool:
+        # Going back takes no query, which a later test's assertNumQueries would count.
+        while self._undo and not self._undo[-1].is_pending():
+            _, self._catalog, self._edited = self._undo.pop()
+            self._catalog.memberships = Memberships()
+            self._on_change()
+        return self._edited
+
+    def _reload(self) -> None:
+        catalog = Catalog()
+        catalog.snapshot = self._catalog.snapshot
+        try:
+            catalog.apply([EVERYTHING])
+        except Exception:  # Not migrated, or a test that forbids queries.
+            return
+        self._catalog, self._edited = catalog, False
+        self._on_change()

@@ -7,15 +7,17 @@ from itertools import islice
 from django.contrib.auth import get_user_model
 from django.db import DatabaseError, InterfaceError
 
-from .people import user_keys
+from ..callers.subjects import readable
+from ..callers.users import user_keys
 from .storage import rows
-from .subjects import readable
 
 _MAX_USERS = 200_000
 _PAGE = 500
 
 
 class Memberships:
+    """Each user's groups are fetched when first needed, and again after an edit."""
+
     def __init__(self) -> None:
         self._groups: dict[str, tuple[int, ...]] = {}
         self._edits = 0

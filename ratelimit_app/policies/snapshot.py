@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from django.utils import timezone
-
 from .. import models
-from ..core.matching import Matcher
+from ..core.error_log import log_error
 from ..core.policy import ANONYMOUS
-from ..core.rules import Rule
-from ..runtime.complaints import complain
 from .document import Document
+from .request_rules import RequestRule
+from .routing import Router
 from .storage import load, rows
 
 GroupTier = tuple[int, str, datetime | None]  # A group's id, its tier and the expiry.
 
 
 class Snapshot:
+    """The saved policies as rules, and the ids by which other tables refer to them and to tiers."""
+
     def __init__(
         self,
         document: Document,
@@ -30,15 +30,14 @@ class Snapshot:
         self.group_tiers = group_tiers  # Highest rank first.
         self.tiers = frozenset({ANONYMOUS, *document.tiers})
         self.default_tier = next((name for name, tier in document.tiers.items() if tier.default), "")
-        zone = timezone.get_default_timezone()
-        self.rules = {name: Rule(policy, zone) for name, policy in document.policies.items()}
-        self.matcher = Matcher(self.rules.values())
+        self.rules = {name: RequestRule(policy) for name, policy in document.policies.items()}
+        self.router = Router(self.rules)
 
     def reloaded(self) -> "Snapshot":
         """What the database holds now; this same object if nothing differs, so that caches stay warm."""
         document, faults = load()
         for name, fault in faults.items():
-            complain("Policy %r is invalid, so its last valid form, if any, applies: %s", name, fault)
+            log_error("Policy %r is invalid, so its last valid form, if any, applies: %s", name, fault)
             if name in self.document.policies:
                 document.policies[name] = self.document.policies[name]
         groups = (

@@ -1,7 +1,6 @@
 """Choosing the store from the project's settings."""
 
 import re
-import secrets
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ from django.utils.module_loading import import_string
 from redis import RedisError
 
 from ..conf import config
+from ..models.databases import database_in_memory
 from ..stores.base import Store
 from ..stores.memory import MemoryStore
 from ..stores.redis import RedisStore
 from ..stores.redis_connections import direct_pool, sentinel_pool
 from ..stores.sqlite import SQLiteStore
 from ..stores.urls import open_store
-from .process import database_in_memory, under_test
 
 NO_STORE = (
     "Rate limits need a store that all workers share. Configure a Redis cache, or add to your settings: "
@@ -27,14 +26,25 @@ NO_STORE = (
 
 
 class NoSharedStore(ImproperlyConfigured):
-    pass
+    """The project has nowhere to keep counters."""
 
 
 def configured_store() -> Store:
     """Connects to nothing yet."""
+    if store := named_store("ratelimit:"):
+        return store
+    if database_in_memory():
+        return MemoryStore()
+    if connections["default"].vendor != "sqlite":
+        raise NoSharedStore(NO_STORE)
+    name = str(connections["default"].settings_dict["NAME"])
+    database = Path(name.removeprefix("file:").partition("?")[0]).resolve()
+    return SQLiteStore(str(database.with_suffix(".ratelimit.sqlite3")), config().STORE_TIMEOUT, "ratelimit:")
+
+
+def named_store(prefix: str) -> Store | None:
+    """The one that STORE_URL or a Redis cache names, if either does."""
     timeout = config().STORE_TIMEOUT
-    # Tests get counters of their own, apart from the site's and from any other run's.
-    prefix = f"ratelimit:test-{secrets.token_hex(8)}:" if under_test() else "ratelimit:"
     cache: dict[str, Any] = settings.CACHES.get(config().CACHE, {})
     try:
         if url := config().STORE_URL:
@@ -50,14 +60,7 @@ def configured_store() -> Store:
         raise ImproperlyConfigured(
             f'RATELIMIT["CACHE"] names {config().CACHE!r}, which is not a Redis cache.'
         )
-    if under_test() or database_in_memory():
-        return MemoryStore()
-    if connections["default"].vendor == "sqlite":
-        database = Path(
-            str(connections["default"].settings_dict["NAME"]).removeprefix("file:").partition("?")[0]
-        )
-        return SQLiteStore(str(database.resolve().with_suffix(".ratelimit.sqlite3")), timeout, prefix)
-    raise NoSharedStore(NO_STORE)
+    return None
 
 
 def _is_redis(cache: dict[str, Any]) -> bool:

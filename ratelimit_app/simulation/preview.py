@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..core.algorithms import SLIDING_LOG
+from ..core.charges import charges_for
 from ..core.clock import SECOND
-from ..core.counters import DECIDE, PEEK, Charge, Counter
-from ..core.decision import remaining
+from ..core.counters import CARRIED, DECIDE, ENFORCED, PEEK, SETTLE, SHADOW, Charge, Counter
 from ..core.limits import Limit
-from ..core.rules import Rule, charges_for, without_slots
-from .lab import Lab
+from ..core.rules import Rule, without_slots
+from .virtual import VirtualTime
 
 _NO_LIMIT = 2**62
 
@@ -34,7 +35,7 @@ class Recorded(NamedTuple):
 
     def owed(self, rule: Rule) -> int:
         # What a refused request would have answered is not known, and neither is whether a login failed.
-        billed = not rule.policy.count or self.status == 429 or rule.policy.keeps_charge(self.status, True)
+        billed = self.status == 429 or rule.policy.times_charged(self.status, failed_logins=1)
         return self.each if billed else 0
 
 
@@ -51,22 +52,23 @@ def refusals(
     rule: Rule, traffic: Sequence[Recorded], overrides: Callable[[str], tuple[Limit, ...]]
 ) -> Tally[str]:
     """Refused requests, by subject. One charge stands for all of a row's requests that fit."""
-    lab, refused = Lab(), Tally[str]()
+    time, refused = VirtualTime(), Tally[str]()
     for row in traffic:
-        lab.now, owed = row.time * SECOND, row.owed(rule)
+        time.now, owed = row.time * SECOND, row.owed(rule)
         counters = without_slots(rule.counters(row.tier, overrides(row.subject)))
-        lab.store.run(PEEK, probes := charges_for(counters, row.subject, row.asked))
-        passed = row.requests if all(probe.fits for probe in probes) else 0
+        charges = [
+            one for one in charges_for(counters, row.subject, row.asked) if one.counter.role != CARRIED
+        ]
+        probes = time.store.run(PEEK, charges)
+        passed = 0 if any(probe.objects for probe in probes) else row.requests
         if passed and owed:
-            rates = [probe for probe in probes if probe.counter.counts_cost]
-            passed = min([passed, *((remaining(probe) - row.asked) // owed + 1 for probe in rates)])
-            lab.store.run(
-                DECIDE, [Charge(one.counter, row.subject, passed * owed, _NO_LIMIT) for one in rates]
-            )
+            rates = [probe for probe in probes if probe.charge.counter.algorithm.counts_cost]
+            passed = min([passed, *((probe.remaining - row.asked) // owed + 1 for probe in rates)])
+            time.store.run(SETTLE, [probe.adjustment(passed * owed) for probe in rates])
         if passed < row.requests:
             refused[row.subject] += row.requests - passed
             if rule.policy.penalty:
-                lab.decide(charges_for(counters, row.subject, row.asked))
+                time.store.run(DECIDE, charges)
     return refused
 
 
@@ -76,8 +78,9 @@ def suggestions(rule: Rule, traffic: Sequence[Recorded]) -> list[Suggestion]:
         by_tier[row.tier if row.tier in rule.tiers else ""].append(row)
     found = []
     for tier, rows in sorted(by_tier.items()):
-        for limit, counter in zip(rule.limits(tier), rule.counters(tier), strict=False):
-            if limit.rate and counter.amount:
+        for counter in rule.counters(tier):
+            limit = counter.limit
+            if limit and limit.rate and counter.amount and counter.role in (ENFORCED, SHADOW):
                 peaks = sorted(_peaks(rule, counter, rows).values())
                 found.append(
                     Suggestion(limit, *(peaks[math.ceil(len(peaks) * n / 1000) - 1] for n in (990, 999)))
@@ -87,18 +90,18 @@ def suggestions(rule: Rule, traffic: Sequence[Recorded]) -> list[Suggestion]:
 
 def _peaks(rule: Rule, counter: Counter, traffic: Sequence[Recorded]) -> Tally[str]:
     """How high each subject goes with the ceiling lifted."""
-    lab, peaks, used = Lab(), Tally[str](), Tally[str]()
+    time, peaks, used = VirtualTime(), Tally[str](), Tally[str]()
     hits: deque[tuple[int, str, int]] = deque()
     for row in traffic:
-        lab.now, spent = row.time * SECOND, row.owed(rule) * row.requests
-        if counter.kind == "sliding_log":  # The real one copies its log, which without a ceiling is too slow.
-            while hits and hits[0][0] + counter.span <= lab.now:
+        time.now, spent = row.time * SECOND, row.owed(rule) * row.requests
+        if counter.algorithm is SLIDING_LOG:  # The real one copies its log, which would be too slow.
+            while hits and hits[0][0] + counter.span <= time.now:
                 _, subject, expired = hits.popleft()
                 used[subject] -= expired
-            hits.append((lab.now, row.subject, spent))
+            hits.append((time.now, row.subject, spent))
             used[row.subject] += spent
         else:
-            lab.store.run(DECIDE, [charge := Charge(counter, row.subject, spent, _NO_LIMIT)])
-            used[row.subject] = charge.used
+            (reading,) = time.store.run(DECIDE, [Charge(counter, row.subject, spent, _NO_LIMIT)])
+            used[row.subject] = reading.used_after
         peaks[row.subject] = max(peaks[row.subject], used[row.subject] + (0 if spent else row.asked))
     return peaks

@@ -5,19 +5,21 @@ import math
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property
 
+from ..core.charges import charges_for
 from ..core.clock import SECOND
-from ..core.counters import Charge, Counter
+from ..core.counters import DECIDE, SETTLE, Charge, Counter
+from ..core.decision import judge
 from ..core.errors import InvalidPolicy, gettext_noop, require_choice, require_number
 from ..core.limits import BUCKETS, RATE_ALGORITHMS, Limit, longest_queue
 from ..core.policy import Policy
 from ..core.rates import MAX_PERIOD, Period, Rate, parse_rate
-from ..core.rules import Rule, charges_for
-from .lab import Lab
+from ..core.rules import Rule
 from .traffic import PATTERNS
+from .virtual import VirtualTime
 
 CLIENTS = {
     "give_up": gettext_noop("Give up"),
@@ -177,32 +179,35 @@ def _counters(scenario: Scenario, algorithm: str) -> list[Counter]:
     rate, burst = scenario.rate, scenario.burst or scenario.rate.amount
     burst = min(burst, longest_queue(rate)) if algorithm == "leaky_bucket" else burst
     limit = Limit(rate=rate, algorithm=algorithm, burst=burst if algorithm in BUCKETS else None)
-    rule = Rule(Policy(name="simulated", limits=(limit,)), UTC)
-    counters = list(rule.counters(""))
-    if cap := scenario.in_flight:
+    counters = list(Rule(Policy(name="simulated", limits=(limit,)), UTC).counters(""))
+    if scenario.in_flight:
+        cap = Limit(algorithm="concurrency", in_flight=scenario.in_flight)
+        (slots,) = Rule(Policy(name="simulated", limits=(cap,)), UTC).counters("")
         # Nothing renews leases here, so they are made to last.
-        counters.append(rule.counter("concurrency", Period(10 * MAX_PERIOD), cap, cap, ""))
+        counters.append(replace(slots, period=Period(10 * MAX_PERIOD)))
     return counters
 
 
 def _run(scenario: Scenario, algorithm: str) -> Run:
-    run, lab, dice = Run(scenario, algorithm), Lab(), random.Random(scenario.seed)
+    run, virtual, dice = Run(scenario, algorithm), VirtualTime(), random.Random(scenario.seed)
     counters = _counters(scenario, algorithm)
-    origin = counters[0].window(10 * MAX_PERIOD * SECOND)[0]  # So that time 0 starts a window.
+    origin = counters[0].windows.holding(10 * MAX_PERIOD * SECOND).start  # So that time 0 starts a window.
     attempts = [(time, time, 0) for time in scenario.arrivals]
     running: list[tuple[int, int, Charge]] = []
     while attempts:
         time, first, failures = heapq.heappop(attempts)
-        lab.now = origin + time
+        virtual.now = origin + time
         while running and running[0][0] <= time:
-            lab.give_back([heapq.heappop(running)[2]])
-        decision = lab.decide(charges_for(counters, "client", 1))
+            _end, _ticket, slot_returned = heapq.heappop(running)
+            virtual.store.run(SETTLE, [slot_returned])
+        decision = judge(virtual.store.run(DECIDE, charges_for(counters, "client", 1)))
         if decision.allowed:
             start = time + round(decision.delay * SECOND)
             (run.delayed if decision.delay else run.passed).append(start)
             run.waited += start - first
-            for slot in decision.slots:
-                heapq.heappush(running, (start + round(scenario.duration * SECOND), slot.ticket, slot))
+            if scenario.in_flight:
+                slot, end = decision.readings[-1], start + round(scenario.duration * SECOND)
+                heapq.heappush(running, (end, slot.charge.mark, slot.adjustment(-1)))
             continue
         run.refused.append(time)
         pause = scenario.pause

@@ -4,40 +4,49 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
-from ..core.counters import Call, Charge
+from ..core.clock import Clock
+from ..core.counters import Call, Charge, Reading
 
 
 class StoreError(Exception):
     """The store did not answer in time, or would not do the work. The call may or may not have run."""
 
 
+Answer = list[Reading] | StoreError
+
+
 class Exchange(Protocol):
-    """Calls that have been sent, for an event loop to watch. Those left unanswered have written nothing."""
+    """Calls that have been sent, for an event loop to watch."""
 
     fileno: int
     timeout: float
 
-    def receive(self, last_chance: bool) -> bool:
-        """Read what has arrived, and say whether that was all. On the last chance, anything less raises."""
+    def receive(self, last_chance: bool) -> Sequence[Answer | None] | None:
+        """Read what has arrived. Once that is all, or on the last chance, there is an answer for each call.
+
+        An answer of None means that the call wrote nothing, and is to be made again.
+        """
 
     def close(self) -> None: ...
 
 
 class Store(ABC):
+    """Keeps counters, and notes."""
+
     shared = True  # Whether other processes see the same counters.
     sharded = False
+    clock: Clock | None = None  # If set, it replaces the clock of a store that is a server.
 
     @abstractmethod
-    def run(self, operation: int, charges: list[Charge]) -> None:
-        """Do one atomic operation on the store's clock, and fill in each charge's answer."""
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
+        """Do one atomic operation on the store's clock. Raises StoreError."""
 
-    def run_many(self, calls: Sequence[Call]) -> None:
-        """If this raises, the charges that were answered have their `now` set."""
-        for operation, charges in calls:
-            self.run(operation, charges)
+    def run_many(self, calls: Sequence[Call]) -> Sequence[Answer]:
+        """All the calls are for one shard."""
+        return [self.run(*call) for call in calls]
 
     def start(self, calls: Sequence[Call]) -> Exchange | None:
-        """Send the calls, if that can be done without blocking."""
+        """Send the calls, if that can be done without blocking. Raises StoreError."""
         return None
 
     @abstractmethod

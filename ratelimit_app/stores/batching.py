@@ -5,105 +5,97 @@ The loop itself makes the exchange when the store can start one without blocking
 """
 
 import asyncio
-import threading
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from queue import SimpleQueue
+from typing import NamedTuple
 
-from ..core.counters import DECIDE, SETTLE, Call, refunds
-from .base import Exchange, StoreError
+from ..core.counters import DECIDE, SETTLE, Call, Charge, Reading, refunds
+from ..core.periodic import Periodic
+from .base import Answer, Exchange, StoreError
 
-_Waiter = tuple[Call, asyncio.Future[None]]
 _MAX_ON_LOOP = 100  # So that the write fits in the socket's buffer.
 _MAX_IN_THREAD = 500
 
 
+class _Waiter(NamedTuple):
+    call: Call
+    future: asyncio.Future[list[Reading]]
+
+
 class Batcher:
+    """`give_up` answers a call that the store failed, and `run_many` is the blocking way to make calls."""
+
     def __init__(
         self,
         start: Callable[[Sequence[Call]], Exchange | None],
-        give_up: Callable[[Sequence[Call], StoreError], None],
-        run_many: Callable[[Sequence[Call]], None],
+        give_up: Callable[[Call, StoreError], list[Reading]],
+        run_many: Callable[[Sequence[Call]], list[list[Reading]]],
     ) -> None:
         self._start, self._give_up, self._run_many = start, give_up, run_many
         self._this_tick: dict[asyncio.AbstractEventLoop, list[_Waiter]] = {}
-        self._queue: SimpleQueue[_Waiter | None] = SimpleQueue()
-        self._unstarted = threading.Lock()
+        self._for_thread: deque[_Waiter] = deque()
+        self._job = Periodic("calls", self._serve)
 
-    def submit(self, call: Call) -> asyncio.Future[None]:
+    def submit(self, operation: int, charges: Sequence[Charge]) -> asyncio.Future[list[Reading]]:
         loop = asyncio.get_running_loop()
         if loop not in self._this_tick:
             self._this_tick[loop] = []
             loop.call_soon(self._send, loop)
-        self._this_tick[loop].append((call, future := loop.create_future()))
+        future = loop.create_future()
+        self._this_tick[loop].append(_Waiter(Call(operation, charges), future))
         return future
 
     def close(self) -> None:
-        self._queue.put(None)
+        self._job.stop()
 
     def _send(self, loop: asyncio.AbstractEventLoop) -> None:
         waiters = self._this_tick.pop(loop)
-        calls = [call for call, _ in waiters]
         try:
-            exchange = self._start(calls) if len(calls) <= _MAX_ON_LOOP else None
+            exchange = self._start([one.call for one in waiters]) if len(waiters) <= _MAX_ON_LOOP else None
         except StoreError as error:
-            self._give_up(calls, error)
-            self._answer(waiters, None)
+            self._answer(waiters, [error] * len(waiters))
             return
         if exchange is None:
-            self._hand_to_thread(waiters)
+            self._answer(waiters, [None] * len(waiters))
             return
 
         def receive(last_chance: bool = False) -> None:
-            try:
-                if not exchange.receive(last_chance):
-                    return
-            except StoreError as error:
-                self._give_up(calls, error)
-            timer.cancel()
-            loop.remove_reader(exchange.fileno)
-            exchange.close()
-            unanswered = [one for one in waiters if not (one[0][1][0].now or one[0][1][0].store_failed)]
-            self._answer([one for one in waiters if one not in unanswered] if unanswered else waiters, None)
-            self._hand_to_thread(unanswered)
+            if answers := exchange.receive(last_chance):
+                timer.cancel()
+                loop.remove_reader(exchange.fileno)
+                exchange.close()
+                self._answer(waiters, answers)
 
         loop.add_reader(exchange.fileno, receive)
         timer = loop.call_later(exchange.timeout, receive, True)
 
-    def _hand_to_thread(self, waiters: list[_Waiter]) -> None:
-        for waiter in waiters:
-            self._queue.put(waiter)
-        if waiters and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="ratelimit-calls", daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            waiting = [self._queue.get()]
-            waiting += (self._queue.get() for _ in range(min(self._queue.qsize(), _MAX_IN_THREAD)))
-            self._run([waiter for waiter in waiting if waiter])
-            if None in waiting:
-                return
-
-    def _run(self, batch: list[_Waiter]) -> None:
-        error = None
-        try:
-            self._run_many([call for call, _ in batch])
-        except Exception as raised:  # Handed to the callers, who would otherwise wait for ever.
-            error = raised
-        by_loop = defaultdict(list)
-        for waiter in batch:
-            by_loop[waiter[1].get_loop()].append(waiter)
-        for loop, waiters in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._answer, waiters, error)
-
-    def _answer(self, waiters: list[_Waiter], error: Exception | None) -> None:
-        for (operation, charges), future in waiters:
-            if future.cancelled():
-                if operation == DECIDE and (unwanted := refunds(charges)):
-                    self.submit((SETTLE, unwanted))
-            elif error:
-                future.set_exception(error)
+    def _answer(self, waiters: list[_Waiter], answers: Sequence[Answer | None]) -> None:
+        """A call with no answer goes to the thread."""
+        for waiter, answer in zip(waiters, answers, strict=True):
+            if answer is None:
+                self._for_thread.append(waiter)
             else:
-                future.set_result(None)
+                self._deliver(waiter, answer)
+        if self._for_thread:
+            self._job.wake()
+
+    def _deliver(self, waiter: _Waiter, answer: Answer) -> None:
+        readings = self._give_up(waiter.call, answer) if isinstance(answer, StoreError) else answer
+        if not waiter.future.cancelled():
+            waiter.future.set_result(readings)
+        elif waiter.call.operation == DECIDE and (unwanted := refunds(readings)):
+            self.submit(SETTLE, unwanted)
+
+    def _serve(self) -> float | None:
+        waiters = [self._for_thread.popleft() for _ in range(min(len(self._for_thread), _MAX_IN_THREAD))]
+        answers: Sequence[Answer]
+        try:
+            answers = self._run_many([waiter.call for waiter in waiters])
+        except Exception as error:  # Or the callers would wait for ever.
+            answers = [StoreError(repr(error))] * len(waiters)
+        for loop in {waiter.future.get_loop() for waiter in waiters}:
+            own = [index for index, waiter in enumerate(waiters) if waiter.future.get_loop() is loop]
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._answer, [waiters[i] for i in own], [answers[i] for i in own])
+        return 0 if self._for_thread else None

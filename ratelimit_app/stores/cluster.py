@@ -2,9 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 from hiredis import ReplyError
@@ -14,11 +13,13 @@ from redis.connection import parse_url
 from redis.exceptions import RedisClusterException
 
 from .base import StoreError
-from .redis import ScriptStore
+from .redis import ScriptStore, Words
 from .redis_connections import Connections, as_store_error, connection_options, direct_pool
 
 
 class ClusterStore(ScriptStore):
+    """A shard is one primary."""
+
     sharded = True
 
     def __init__(self, url: str, timeout: float, prefix: str) -> None:
@@ -38,20 +39,22 @@ class ClusterStore(ScriptStore):
 
     def shard(self, key: str) -> str:
         with _failing_as_a_store():
-            node: Any = self._cluster().get_node_from_key(self.prefix + key)
+            node = self._cluster().get_node_from_key(self.prefix + key)
+        if node is None:
+            raise StoreError("no node serves the key's slot")
         return f"[{node.host}]:{node.port}" if ":" in node.host else node.name
 
     def note_on_each_shard(self, name: str) -> list[str]:
         names = {self.shard(note): note for note in (f"{name}:{number}" for number in range(256))}
         return list(names.values())
 
-    def connections(self, key: str) -> Connections:
+    def connections_for(self, key: str) -> Connections:
         node = self.shard(key.removeprefix(self.prefix))
         if node not in self._nodes:
             self._nodes[node] = Connections(direct_pool(self._url(node), self._timeout, {}))
         return self._nodes[node]
 
-    def recover(self, error: ReplyError, words: Sequence[Any]) -> Any:
+    def recover(self, error: ReplyError, words: Words) -> object:
         if not str(error).startswith(("MOVED", "ASK", "TRYAGAIN")):
             return super().recover(error, words)
         with _failing_as_a_store():

@@ -4,50 +4,57 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ..core.counters import DECIDE, PEEK, RESET, SETTLE, Call, Charge, refunds
+from ..core.counters import DECIDE, ENFORCED, PEEK, RESET, SETTLE, Call, Charge, Reading, refunds
 from ..core.decision import judge
-from .base import Exchange, Store, StoreError
+from .base import Answer, Exchange, Store, StoreError
 from .batching import Batcher
 from .breaker import Breaker, Listener
 from .memory import MemoryStore
 
 T = TypeVar("T")
 MAX_LOCAL_COUNTERS = 100_000
+_WHOLE_STORE = ""
 
 
 class Failover:
+    """The shared store, behind a breaker, with counters in memory to fall back on."""
+
     def __init__(self, shared: Store, listener: Listener) -> None:
         self.shared = shared
         self.breaker = Breaker(shared, listener)
         self._local = MemoryStore(most=MAX_LOCAL_COUNTERS)
         self._batcher = Batcher(self._start, self._give_up, self.run_many)
-        self.submit = self._batcher.submit
+        self.arun = self._batcher.submit
 
-    def run(self, operation: int, charges: list[Charge]) -> None:
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         if not self._is_plain(operation, charges):
-            self.run_many([(operation, charges)])
-            return
+            return self.run_many([Call(operation, charges)])[0]
         try:
-            self.shared.run(operation, charges)
+            return self.shared.run(operation, charges)
         except StoreError as error:
-            self._give_up([(operation, charges)], error)
+            return self._give_up(Call(operation, charges), error)
 
-    def run_many(self, calls: Sequence[Call]) -> None:
-        by_shard = defaultdict(list)
-        for operation, charges in calls:
+    def run_many(self, calls: Sequence[Call]) -> list[list[Reading]]:
+        """For each call, a reading for each charge. A cluster's come back grouped by subject."""
+        answers: list[list[Reading]] = [[] for _ in calls]
+        by_shard: dict[str, list[tuple[list[Reading], Call]]] = defaultdict(list)
+        for answer, (operation, charges) in zip(answers, calls, strict=True):
             if operation == SETTLE:  # A refund goes only to the store that was charged.
-                self._local.run(SETTLE, [charge for charge in charges if charge.store_failed])
-                charges = [charge for charge in charges if not charge.store_failed]
+                answer += self._run_locally(SETTLE, [charge for charge in charges if charge.local])
+                charges = [charge for charge in charges if not charge.local]
             elif operation == RESET:
-                self._local.run(RESET, [charge.adjustment(0) for charge in charges])
+                self._run_locally(RESET, charges)
             parts = self._by_subject(charges)
             if operation == DECIDE and len(parts) > 1:
-                self._decide_in_turn(parts)
+                answer += self._decide_in_turn(parts)
             else:
                 for part in parts:
-                    by_shard[self._shard(part[0].key)].append((operation, part))
+                    by_shard[self._shard(part[0].key)].append((answer, Call(operation, part)))
         for shard, batch in by_shard.items():
-            self._send(shard, batch)
+            found = self._send(shard, [call for _, call in batch])
+            for (answer, _), readings in zip(batch, found, strict=True):
+                answer += readings
+        return answers
 
     def attempt(self, name: str, use_note: Callable[[Store], T]) -> T:
         """Work on a note. Raises StoreError, at once if its shard is known to be down."""
@@ -60,7 +67,7 @@ class Failover:
         self._batcher.close()
         self.shared.close()
 
-    def _by_subject(self, charges: list[Charge]) -> list[list[Charge]]:
+    def _by_subject(self, charges: Sequence[Charge]) -> list[Sequence[Charge]]:
         if not self.shared.sharded:
             return [charges] if charges else []
         parts = defaultdict(list)
@@ -68,58 +75,67 @@ class Failover:
             parts[charge.subject].append(charge)
         return list(parts.values())
 
-    def _decide_in_turn(self, parts: list[list[Charge]]) -> None:
+    def _decide_in_turn(self, parts: list[Sequence[Charge]]) -> list[Reading]:
         """No call spans a cluster's slots, so take one subject at a time and give back after a refusal."""
-        parts.sort(key=lambda part: any(charge.counter.kind == "leaky_bucket" for charge in part))
-        taken: list[Charge] = []
-        allowed = True
+        parts.sort(key=lambda part: any(charge.counter.algorithm.shapes for charge in part))
+        readings: list[Reading] = []
         for part in parts:
-            self.run(DECIDE if allowed else PEEK, part)
-            allowed = allowed and judge(part).allowed
-            taken += (charge for charge in part if charge.taken and charge.counter.kind != "penalty")
-        if not allowed:
-            self.run(SETTLE, refunds(taken))
-            for charge in taken:
-                charge.taken = False
+            readings += self.run(DECIDE if judge(readings).allowed else PEEK, part)
+        if judge(readings).allowed:
+            return readings
+        self.run(SETTLE, refunds(readings))
+        return [reading._replace(taken=False) for reading in readings]
 
     def _shard(self, key: str) -> str:
-        if "" in self.breaker.down:  # The whole store.
-            return ""
+        if _WHOLE_STORE in self.breaker.down:
+            return _WHOLE_STORE
         try:
             return self.shared.shard(key)
         except StoreError as error:
-            self.breaker.trip("", key, error)
-            return ""
+            self.breaker.trip(_WHOLE_STORE, key, error)
+            return _WHOLE_STORE
 
-    def _is_plain(self, operation: int, charges: list[Charge]) -> bool:
+    def _is_plain(self, operation: int, charges: Sequence[Charge]) -> bool:
         """Whether the call can go to the shared store as it is."""
         if self.breaker.down or self.shared.sharded:
             return False
-        return operation == DECIDE or (operation == SETTLE and not any(one.store_failed for one in charges))
+        return operation == DECIDE or (operation == SETTLE and not any(charge.local for charge in charges))
 
     def _start(self, calls: Sequence[Call]) -> Exchange | None:
         return self.shared.start(calls) if all(self._is_plain(*call) for call in calls) else None
 
-    def _send(self, shard: str, calls: list[Call]) -> None:
-        if shard in self.breaker.down or (self.shared.sharded and not shard):
-            self._give_up(calls, None, shard)
-            return
+    def _send(self, shard: str, calls: list[Call]) -> list[list[Reading]]:
+        if shard in self.breaker.down or (self.shared.sharded and shard == _WHOLE_STORE):
+            return [self._fall_back(*call) for call in calls]
+        answers: Sequence[Answer]
         try:
-            self.shared.run_many(calls)
+            answers = self.shared.run_many(calls)
         except StoreError as error:
-            self._give_up(calls, error, shard)
+            answers = [error] * len(calls)
+        return [
+            self._give_up(call, answer, shard) if isinstance(answer, StoreError) else answer
+            for call, answer in zip(calls, answers, strict=True)
+        ]
 
-    def _give_up(self, calls: Sequence[Call], error: StoreError | None, shard: str = "") -> None:
-        if error:
-            self.breaker.trip(shard, calls[0][1][0].subject, error)
-        for operation, charges in calls:
-            if not charges[0].now:
-                self._fall_back(operation, charges)
+    def _give_up(self, call: Call, error: StoreError, shard: str = _WHOLE_STORE) -> list[Reading]:
+        self.breaker.trip(shard, call.charges[0].subject, error)
+        return self._fall_back(*call)
 
-    def _fall_back(self, operation: int, charges: list[Charge]) -> None:
-        for charge in charges:
-            charge.store_failed = True
+    def _fall_back(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
+        readings = [Reading(charge, objects=_fails_closed(charge), store_failed=True) for charge in charges]
         # An unanswered refund or release is dropped: it may have run, and its window or lease will end.
-        if operation == PEEK or (operation == DECIDE and not judge(charges).unavailable):
-            local = [charge for charge in charges if charge.counter.policy.on_store_failure == "local"]
-            self._local.run(operation, local)
+        if operation != PEEK and (operation != DECIDE or any(reading.objects for reading in readings)):
+            return readings
+        local = iter(self._run_locally(operation, [charge for charge in charges if _fails_over(charge)]))
+        return [next(local) if _fails_over(reading.charge) else reading for reading in readings]
+
+    def _run_locally(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
+        return [reading._replace(store_failed=True) for reading in self._local.run(operation, charges)]
+
+
+def _fails_over(charge: Charge) -> bool:
+    return charge.counter.policy.on_store_failure == "local"
+
+
+def _fails_closed(charge: Charge) -> bool:
+    return charge.counter.policy.on_store_failure == "closed" and charge.counter.role == ENFORCED

@@ -1,41 +1,46 @@
 """Counters in this process's memory."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import islice
 
 from ..core import clock
-from ..core.counters import Charge, State
-from ..core.operations import perform
+from ..core.counters import Charge, Reading
+from ..core.operations import Write, perform
 from .base import Store
 
 _FIRST_SWEEP = 1000
-_NOTHING = (None, 0)
 
 
 class MemoryStore(Store):
+    """To stay under `most` counters, it forgets the oldest."""
+
     shared = False
 
-    def __init__(self, now: Callable[[], int] = clock.now, most: int | None = None) -> None:
-        """To stay under `most` counters, it forgets the oldest."""
+    def __init__(self, now: clock.Clock = clock.now, most: int | None = None) -> None:
         self._now = now
         self._most = most
-        self._states: dict[str, tuple[State, int]] = {}
+        self._states: dict[str, Write] = {}
         self._notes: dict[str, tuple[bytes, int]] = {}
         self._sweep_at = _FIRST_SWEEP
         self._lock = threading.Lock()
 
-    def run(self, operation: int, charges: list[Charge]) -> None:
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         with self._lock:
             states, now = self._states, self._now()
-            stored = [states.get(charge.key, _NOTHING)[0] for charge in charges]
-            for charge, state, expiry in perform(operation, charges, stored, now):
-                if state is None:
-                    states.pop(charge.key, None)
+            stored = [kept.state if (kept := states.get(charge.key)) else None for charge in charges]
+            readings, writes = perform(operation, charges, stored, now)
+            for write in writes:
+                if write.state is None:
+                    states.pop(write.key, None)
                 else:
-                    states[charge.key] = state, expiry
+                    states[write.key] = write
             if len(states) >= self._sweep_at:
                 self._sweep(now)
+        return readings
+
+    async def arun(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
+        return self.run(operation, charges)
 
     def get_note(self, name: str) -> bytes | None:
         value, expiry = self._notes.get(name, (None, 0))
@@ -49,7 +54,7 @@ class MemoryStore(Store):
             return True
 
     def _sweep(self, now: int) -> None:
-        live = {key: entry for key, entry in self._states.items() if entry[1] > now}
+        live = {key: kept for key, kept in self._states.items() if kept.expiry > now}
         if self._most and len(live) > self._most // 2:
             live = dict(islice(live.items(), len(live) - self._most // 2, None))
         self._states = live

@@ -1,9 +1,10 @@
 -- The atomic twin of core/operations.py and of the writes in core/algorithms/, which explain the states.
--- ARGV[1] packs the operation and a test's clock, then one record for each key. A record's mark is a
--- slot's ticket, or the time of the charge to settle.
--- The reply packs, for each key, the time, its reading and whether it was written.
+-- ARGV[1] packs the operation and the time (0 for the server's), then a record for each key: what
+-- core/counters.py packs for a counter, its calendar window if it has one, and the charge.
+-- The reply packs a reading for each key.
 -- Two plain loops, because Redis builds every function anew on each call.
 local DECIDE, SETTLE, RESET, RESTORE = 0, 2, 3, 4
+local ENFORCED, SHADOW, CARRIED = 0, 1, 3
 local FIXED, LOG, COUNTER, TOKEN, LEAKY, SLOTS, PENALTY = 1, 2, 3, 4, 5, 6, 7
 local FOUR, FIVE, PAIR = '<i8i8i8i8', '<i8i8i8i8i8', '<i8i8'
 local call, pack, unpack, fmod = redis.call, struct.pack, struct.unpack, math.fmod
@@ -26,11 +27,12 @@ local function muldiv(a, b, m)
 end
 
 -- Read each counter as of now: (at, used, x, y) is its reading, and z and w are kept for the write.
-local counters, over, refused = {}, {}, false
+local counters, refused, carried = {}, false, 0
+local objecting, penalties -- By group, once anything is over.
 for i = 1, #KEYS do
   local key = KEYS[i]
-  local kind, shadow, group, amount, span, window_start, window_end, cost, room, mark, following =
-    unpack('<BBi8i8i8i8i8i8i8i8', ARGV[1], offset)
+  local kind, role, group, amount, span, grain, window_start, window_end, cost, room, penalty, mark, following =
+    unpack('<BBi8i8i8i8i8i8i8i8i8i8', ARGV[1], offset)
   offset = following
   if window_end == 0 then
     window_end = now - fmod(now, span) + span
@@ -51,14 +53,14 @@ for i = 1, #KEYS do
     if w then at, used = unpack(PAIR, w) end
     if now > at then at = now end
     x, y = at, at
-    local excess = used + cost - room
+    local excess = used + carried + cost - room
     while page[index - base + 1] do
       local time, size = unpack(PAIR, page[index - base + 1])
       if time + span <= at then
         used, z = used - size, index
       else
         if index == z + 1 then x = time end
-        if excess <= 0 or cost > room then break end
+        if excess <= 0 or carried + cost > room then break end
         y = time
       end
       excess, index = excess - size, index + 1
@@ -89,51 +91,67 @@ for i = 1, #KEYS do
 
   else -- x: the penalty's end
     if state then at, used, x = unpack(FOUR, state) end
-    if now >= x then at, used, x = now, 0, now + span end
+    if now >= x then at, used, x = now, 0, now end
   end
 
-  if used + cost > room then over[group], refused = true, refused or shadow == 0 end
-  counters[i] = { kind, group, amount, span, cost, mark, at, used, x, y, z, w }
+  local total, objects = used + carried, false
+  carried = role == CARRIED and total or 0
+  if total + cost > room and operation ~= SETTLE then
+    if not objecting then objecting, penalties = {}, {} end
+    objects = role <= SHADOW
+    if objects then objecting[group], refused = true, refused or role == ENFORCED end
+    if penalty > (penalties[group] or 0) then penalties[group] = penalty end
+  end
+  counters[i] = { kind, role, group, amount, span, grain, cost, mark, objects, total, at, used, x, y, z, w }
 end
 
 -- Write. Nothing above has, because an error would roll nothing back.
 local reply = ''
 for i = 1, #KEYS do
   local key, c = KEYS[i], counters[i]
-  local kind, group, amount, span, cost, mark = c[1], c[2], c[3], c[4], c[5], c[6]
-  local at, used, x, y, z, w = c[7], c[8], c[9], c[10], c[11], c[12]
-  local taken, charged_at = false, at
+  local kind, role, group, amount, span, grain, cost, mark = c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
+  local objects, total, at, used, x, y, z, w = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16]
+  local taken, charged_at, group_objects = false, at, objecting and objecting[group]
   if operation == DECIDE and kind == PENALTY then
-    taken = over[group] and used == 0 and cost > 0
+    if used == 0 and group_objects and penalties[group] then
+      taken, objects, x = true, true, now + penalties[group]
+    end
   elseif operation == DECIDE then
-    taken = not refused and not over[group]
+    taken = role <= SHADOW and not refused and not group_objects
   elseif operation == SETTLE then
     taken, charged_at = true, mark
   elseif operation == RESTORE then
-    taken, cost = cost > used, cost - used
+    taken, cost = cost > total, cost - total
   elseif operation == RESET then
     call('DEL', key)
   end
-  reply = reply .. pack('<i8i8i8i8i8B', now, at, used, x, y, taken and 1 or 0)
+  reply = reply .. pack('<i8i8i8i8i8BB', now, at, total, x, y, taken and 1 or 0, objects and 1 or 0)
 
   if taken then
     local state, expiry = false, at + span
 
     if kind == FIXED then
-      if charged_at >= y then used = used + cost end
+      if cost >= 0 or charged_at >= y then used = used + cost end
       state, expiry = pack(FOUR, at, used > 0 and used or 0, x, y), x
 
     elseif kind == LOG then
       if not w then call('RPUSH', key, '') end
       if z > 0 then call('LTRIM', key, z, -1) end
       if cost > 0 then
+        local time, size = x, 0
+        if grain > 0 and used > 0 then time, size = unpack(PAIR, call('LINDEX', key, -1)) end
+        if time ~= x and time >= at - fmod(at, grain) then
+          call('LSET', key, -1, pack(PAIR, at, size + cost))
+        else
+          call('RPUSH', key, pack(PAIR, at, cost))
+        end
         used = used + cost
-        call('RPUSH', key, pack(PAIR, at, cost))
-      elseif cost < 0 then
+      elseif cost < 0 and used > 0 and x <= charged_at then
+        local latest = grain > 0 and charged_at - fmod(charged_at, grain) + grain - 1 or charged_at
         for back = -1, 1 - call('LLEN', key), -1 do
           local time, size = unpack(PAIR, call('LINDEX', key, back))
           if time < charged_at then break end
-          if time == charged_at and size + cost >= 0 then
+          if time <= latest and size + cost >= 0 then
             used = used + cost
             call('LSET', key, back, size + cost > 0 and pack(PAIR, time, size + cost) or 'refunded')
             if size + cost == 0 then call('LREM', key, -1, 'refunded') end
@@ -144,7 +162,7 @@ for i = 1, #KEYS do
       call('LSET', key, '0', pack(PAIR, at, used))
 
     elseif kind == COUNTER then
-      local window = charged_at >= z and charged_at - fmod(charged_at, span)
+      local window = cost >= 0 and w or charged_at >= z and charged_at - fmod(charged_at, span)
       if window == w then x = math.max(0, x + cost) end
       if window == w - span then y = math.max(0, y + cost) end
       state, expiry = pack(FOUR, at, x, y, z), w + 2 * span
@@ -168,7 +186,7 @@ for i = 1, #KEYS do
       state, expiry = pack(FOUR, at, 1, x, 0), x
     end
 
-    local life = string.format('%d', (expiry - now) / 1000 + 1000)
+    local life = string.format('%d', math.floor((expiry - now) / 1000) + 1000)
     if state then call('SET', key, state, 'PX', life) else call('PEXPIRE', key, life) end
   end
 end

@@ -59,9 +59,9 @@ class Link:
     """redis-py opens and authenticates the socket. Its own read and write would add a fifth to a request."""
 
     def __init__(self, pool: ConnectionPool) -> None:
-        self._connection: Any = pool.connection_class(**pool.connection_kwargs)
+        self._connection = pool.connection_class(**pool.connection_kwargs)
         self._connection.connect()
-        self.socket: socket.socket = self._connection._sock
+        self.socket: socket.socket = self._connection._sock  # It has no public name.
         self.reader = hiredis.Reader()
         if hasattr(select, "poll"):  # select() fails past 1,024 open files.
             (poller := select.poll()).register(self.socket, select.POLLIN)
@@ -79,13 +79,16 @@ class Link:
 
 
 class Connections:
+    """The open links to one server. Each thread that is in a call has one to itself."""
+
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool  # Only for its settings: its cap would make a burst look like an outage.
         self.idle: list[Link] = []
 
-    def send(self, commands: bytes, count: int, replies: list[Any]) -> None:
-        """Error replies are appended like any other. If this raises, `replies` has those that came first."""
+    def send(self, commands: bytes, count: int) -> list[object]:
+        """A reply for each command, error replies included, or a StoreError for each that got none."""
         link = None
+        replies: list[object] = []
         try:
             link = self.take() or Link(self._pool)
             link.socket.sendall(commands)
@@ -98,8 +101,9 @@ class Connections:
         except Exception as error:  # Options that redis-py rejects are an outage too, not a 500.
             if link:
                 link.close()
-            raise as_store_error(error) from error
+            return replies + [as_store_error(error)] * (count - len(replies))
         self.idle.append(link)
+        return replies
 
     def take(self) -> Link | None:
         while True:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ..core import clock
-from ..core.counters import Call, Charge, State
+from ..core.counters import Call, Charge, Reading, State
 from ..core.operations import perform
-from .base import Store, StoreError
+from .base import Answer, Store, StoreError
 
 T = TypeVar("T")
 
@@ -32,6 +32,8 @@ _PUT = """
 
 
 class SQLiteStore(Store):
+    """One connection, which the threads of a process take turns at."""
+
     def __init__(self, path: str, timeout: float, prefix: str = "") -> None:
         self._path, self._timeout, self._prefix = path, timeout, prefix
         self._db: sqlite3.Connection | None = None
@@ -41,21 +43,14 @@ class SQLiteStore(Store):
         self._swept_to = ""
         _open_stores.add(self)
 
-    def run(self, operation: int, charges: list[Charge]) -> None:
-        self.run_many([(operation, charges)])
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
+        return self._transact(lambda db: self._perform(db, operation, charges))
 
-    def run_many(self, calls: Sequence[Call]) -> None:
-        def perform_all(db: sqlite3.Connection) -> None:
-            for operation, charges in calls:
-                self._perform(db, operation, charges)
-
+    def run_many(self, calls: Sequence[Call]) -> Sequence[Answer]:
         try:
-            self._transact(perform_all)
-        except StoreError:
-            for _, charges in calls:
-                for charge in charges:
-                    charge.now, charge.taken = 0, False  # Rolled back.
-            raise
+            return self._transact(lambda db: [self._perform(db, *call) for call in calls])
+        except StoreError as error:
+            return [error] * len(calls)
 
     def get_note(self, name: str) -> bytes | None:
         return self._transact(lambda db: self._note(db, name), "BEGIN")
@@ -77,20 +72,22 @@ class SQLiteStore(Store):
         row = db.execute(_GET, (self._prefix + name,)).fetchone()
         return row[0] if row and row[1] > clock.now() else None
 
-    def _perform(self, db: sqlite3.Connection, operation: int, charges: list[Charge]) -> None:
+    def _perform(self, db: sqlite3.Connection, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         now = clock.now()
         stored: list[State | None] = []
         for charge in charges:
             row = db.execute(_GET, (self._prefix + charge.key,)).fetchone()
             stored.append(array("q", row[0]) if row else None)
-        for charge, state, expiry in perform(operation, charges, stored, now):
+        readings, writes = perform(operation, charges, stored, now)
+        for key, state, expiry in writes:
             if state is None:
-                db.execute("DELETE FROM states WHERE key = ?", (self._prefix + charge.key,))
+                db.execute("DELETE FROM states WHERE key = ?", (self._prefix + key,))
             else:
-                db.execute(_PUT, (self._prefix + charge.key, array("q", state), expiry))
-                self._writes += 1
+                db.execute(_PUT, (self._prefix + key, array("q", state), expiry))
+        self._writes += len(writes)
         if self._writes >= _WRITES_PER_SWEEP:
             self._sweep(db, now)
+        return readings
 
     def _sweep(self, db: sqlite3.Connection, now: int) -> None:
         stretch = "SELECT key FROM states WHERE key > ? ORDER BY key LIMIT ?"

@@ -1,20 +1,25 @@
 """Prometheus counters, when prometheus-client is installed."""
 
+import threading
 from collections import Counter
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ..core.error_log import log_error
 from ..models.usage import Outcome
-from ..runtime.complaints import complain
 from . import notices
 from .rows import Tally
 
+if TYPE_CHECKING:
+    from prometheus_client import Counter as Metric
+
 available = find_spec("prometheus_client") is not None
+_registering = threading.Lock()  # A name can be registered only once.
 
 
 @cache
-def _counters() -> dict[str, Any]:
+def _counters() -> "dict[str, Metric]":
     from prometheus_client import Counter as Metric
 
     return {
@@ -30,7 +35,7 @@ def _counters() -> dict[str, Any]:
 def count(tally: Tally) -> None:
     totals: Counter[tuple[str, str, int, bool]] = Counter()
     for event, (requests, _) in tally.items() if available else ():
-        for verdict in event.verdicts:
+        for verdict in event.verdicts if event.is_request else ():
             totals[verdict.policy, verdict.tier, verdict.outcome, verdict.store_failed] += int(requests)
     for (policy, tier, outcome, failed), total in totals.items():
         add("requests", total, policy, tier, Outcome(outcome).name.lower())
@@ -40,7 +45,9 @@ def count(tally: Tally) -> None:
 
 def add(name: str, total: int, *labels: str) -> None:
     try:
-        if available and (metric := _counters().get(name)):
+        with _registering:
+            metric = _counters().get(name) if available else None
+        if metric:
             (metric.labels(*labels) if labels else metric).inc(total)
     except Exception as error:  # Such as a missing PROMETHEUS_MULTIPROC_DIR, which must not stop the log.
-        complain("%s could not be updated: %s", "Metrics", error)
+        log_error("%s could not be updated: %s", "Metrics", error)

@@ -6,7 +6,6 @@ from ..models import Notice
 from . import calendar
 
 DROPPED = "dropped"
-UNTRUSTED_PROXY = "untrusted_proxy"
 STORE_FAILED = "store_failed"
 AGGREGATED = "aggregated"
 PRUNED = "pruned"

@@ -1,38 +1,38 @@
 """Buffers what requests did, and writes it from a background thread."""
 
-import atexit
 import threading
 import time
 from collections import Counter, deque
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from collections.abc import Callable
 
 from ..conf import config
-from ..runtime.complaints import complain
-from ..runtime.process import drop_connections, existing, per_process, threads_see_database
+from ..core.error_log import log_error
+from ..core.periodic import Periodic
+from ..models.databases import drop_connections
 from . import metrics, notices
 from .rows import Event, Tally, is_refusal, new_batch_id, was_written, write_batch
 
 MAX_EVENTS = 100_000
-_LAST_CHANCE_SECONDS = 10
+_LONGEST_FLUSH = 10
 
 
 class Recorder:
-    def __init__(self) -> None:
+    """Without a thread, rows are written only by `flush`. `before_writing` may record more of them."""
+
+    def __init__(self, has_thread: bool, before_writing: Callable[[], None]) -> None:
         self.stopping = False  # The server is shutting down, so each request flushes for itself.
         self._log = config().LOG
         self.wanted = self._log != "off" or metrics.available
+        self._has_thread, self._before_writing = has_thread, before_writing
         self._tally: Tally = {}
         self._room = MAX_EVENTS
         self._notices: Counter[str] = Counter()
         self._unwritten: deque[tuple[int, Tally]] = deque()
         self._tried: int | None = None
+        self._is_closed = False
         self._lock = threading.Lock()
         self._writing = threading.Lock()
-        self._requests: SimpleQueue[threading.Event | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._keep_flushing, name="ratelimit-log", daemon=True)
-        if threads_see_database():
-            self._thread.start()
+        self._job = Periodic("log", self._write_in_background)
 
     def record(self, event: Event, wait: float = 0) -> None:
         with self._lock:
@@ -43,32 +43,51 @@ class Recorder:
                 self._tally[event] = [1, wait]
             elif self._log != "off":
                 self._notices[notices.DROPPED] += 1
+        if self._has_thread and not self._job.is_started:
+            self._job.start(_until_next_second())
 
     def notice(self, kind: str) -> None:
         with self._lock:
             self._notices[kind] += 1
+        if self._has_thread:
+            self._job.start(_until_next_second())
 
-    def flush(self) -> bool:
-        """Write on this thread's connection. What fails is kept for the next try."""
+    def flush(self) -> None:
+        """Write what this process holds, and wait. Safe in an event loop, a transaction or at exit."""
+        if not self._has_thread:
+            self._try_to_write()
+        elif self._job.is_started:
+            self._job.wait_for(self._job.wake(), _LONGEST_FLUSH)
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._job.is_started:
+            self._job.wake()
+
+    def _write_in_background(self) -> float:
+        is_last = self._is_closed
+        for _ in range(2):  # The first failure may only be of a connection that had gone stale.
+            if self._try_to_write():
+                break
+            drop_connections()
+        if is_last:
+            drop_connections()
+            self._job.stop()
+        return _until_next_second()
+
+    def _try_to_write(self) -> bool:
+        """On this thread's connection. What fails is kept for the next try."""
+        self._before_writing()
         with self._writing:
             self._seal()
             try:
                 self._write()
             except Exception as error:  # Whatever the driver raises.
-                complain("%s could not be written and will be tried again: %s", "The request log", error)
+                log_error("%s could not be written and will be tried again: %s", "The request log", error)
                 return False
             finally:
                 self._room = MAX_EVENTS - sum(len(tally) for _, tally in self._unwritten)
         return True
-
-    def drain(self) -> None:
-        """Have the thread write everything now, and wait. Safe in an event loop, a transaction or at exit."""
-        if self._thread.is_alive():
-            self._requests.put(done := threading.Event())
-            done.wait(_LAST_CHANCE_SECONDS)
-
-    def close(self) -> None:
-        self._requests.put(None)
 
     def _seal(self) -> None:
         with self._lock:
@@ -94,42 +113,7 @@ class Recorder:
             with self._lock:
                 self._notices -= Counter({kind: count})
 
-    def _keep_flushing(self) -> None:
-        waiters: list[threading.Event] = []
-        while True:
-            with suppress(Empty):
-                # Just after each second ends, so that its identical requests share a row.
-                request = self._requests.get(timeout=0.2 if waiters else 1.02 - time.time() % 1)
-                if request is None:
-                    break
-                waiters.append(request)
-            if self.flush():
-                while waiters:
-                    waiters.pop().set()
-            else:
-                drop_connections()
-        self.flush()
-        drop_connections()
 
-
-recorder = per_process(Recorder)
-
-
-@atexit.register
-def drain(**kwargs: object) -> None:
-    """Write what this process holds, if it has recorded anything."""
-    if started := existing(recorder):
-        started.drain()
-
-
-def flush() -> None:
-    """Make what this process recorded visible to its own next query."""
-    if threads_see_database():
-        drain()
-    else:
-        recorder().flush()
-
-
-def note_outage(**kwargs: object) -> None:
-    metrics.add("outages", 1)
-    recorder().notice(notices.STORE_FAILED)
+def _until_next_second() -> float:
+    """Just after each second ends, so that its identical requests share a row."""
+    return 1.02 - time.time() % 1

@@ -17,6 +17,7 @@ from .transactions import roomy_transaction
 
 GROUPINGS = {"policy": "policy", "subject": "subject", "tier": "tier", "endpoint": "route"}
 COLUMNS = ("allowed", "delayed", "refused", "cost", "would_refuse", "store_failed", "wait_ms")
+REFUSALS = (Outcome.REFUSED, Outcome.STOPPED, Outcome.BLOCKED)
 _LARGE = 200_000
 _SERVED = f"{Outcome.DELAYED:d}, {Outcome.ALLOWED:d}, {Outcome.SHADOWED:d}"
 
@@ -42,8 +43,10 @@ class Report:
             ),
             self._side(pending_log(), recent),
         ]
+        if by == "policy":
+            sides = [side.exclude(outcome=Outcome.BLOCKED) for side in sides]  # No policy made these.
         if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
-            refusals = {"refused": (Outcome.REFUSED, Outcome.STOPPED), "would_refuse": (Outcome.SHADOWED,)}
+            refusals = {"refused": REFUSALS, "would_refuse": (Outcome.SHADOWED,)}
             sides = [side.filter(outcome__in=refusals[order]) for side in sides]
         yield from self._run(by, sides, order, top)
 

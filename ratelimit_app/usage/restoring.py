@@ -1,6 +1,5 @@
 """Puts long quotas back from recorded usage when the store has lost its data."""
 
-import threading
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -9,19 +8,19 @@ from typing import Any
 
 from django.db.models import QuerySet, Sum
 
-from ..conf import config
 from ..core import clock
-from ..core.counters import RESTORE, Charge, Counter
+from ..core.counters import RESTORE, WITNESS, Call, Charge, Counter
+from ..core.engine import Engine
+from ..core.error_log import logger
+from ..core.periodic import Periodic
 from ..core.rates import DAY
 from ..core.rules import Rule
 from ..models import QuotaReset, RequestLog
+from ..models.databases import drop_connections
 from ..policies.catalog import Catalog
-from ..policies.snapshot import Snapshot
-from ..policies.source import catalog
-from ..runtime.complaints import complain, logger
-from ..runtime.engine import engine, store
-from ..runtime.process import drop_connections, threads_see_database
+from ..policies.discovery import all_rules
 from ..stores.base import StoreError
+from ..stores.failover import Failover
 from . import calendar
 from .rollups import daily_usage, pending_log
 
@@ -36,60 +35,61 @@ _PAGE = 200
 class Restorer:
     """Each shard holds a marker. The worker that finds one gone, and sets it first, restores."""
 
-    def __init__(self, all_rules: Callable[[Snapshot], dict[str, Rule]]) -> None:
-        self._all_rules = all_rules
-        self._closed = threading.Event()
-        if threads_see_database() and config().LOG == "all" and store().shared.shared:
-            threading.Thread(target=self._keep_looking, name="ratelimit-quotas", daemon=True).start()
+    def __init__(self, store: Failover, engine: Engine, catalog: Callable[[], Catalog]) -> None:
+        self._store, self._engine, self._catalog = store, engine, catalog
+        self._lost: list[str] = []  # The markers that this worker has claimed.
+        self.job = Periodic("quotas", self._look)
 
-    def close(self) -> None:
-        self._closed.set()
+    def start(self) -> None:
+        self.job.start(_LOOK_SECONDS)
 
-    def _keep_looking(self) -> None:
-        while not self._closed.wait(_LOOK_SECONDS):
+    def _look(self) -> float:
+        if self._lost:
             try:
                 with suppress(StoreError):
-                    self._look()
-            except Exception as error:  # Whatever the database driver raises.
-                complain("%s could not be restored and will be tried again: %s", "Quotas", error)
-            drop_connections()
+                    self._restore()
+            finally:
+                self._lost = []
+                drop_connections()
+            return _LOOK_SECONDS
+        notes = self._store.shared
+        with suppress(StoreError):
+            for name in notes.note_on_each_shard(_MARKER):
+                with suppress(StoreError):
+                    if notes.set_note(name, b"restoring", _CLAIM_SECONDS, replace=False):
+                        self._lost.append(name)
+        return _LOGS_SETTLE_SECONDS if self._lost else _LOOK_SECONDS
 
-    def _look(self) -> None:
-        notes = store().shared
-        lost = []
-        for name in notes.note_on_each_shard(_MARKER):
-            with suppress(StoreError):
-                if notes.set_note(name, b"restoring", _CLAIM_SECONDS, replace=False):
-                    lost.append(name)
-        if lost and not self._closed.wait(_LOGS_SETTLE_SECONDS):
-            if restored := restore(catalog(), self._all_rules(catalog().snapshot).values()):
-                logger.warning("The store had lost its data; %d quotas were restored from usage.", restored)
-            for name in lost:
-                if notes.get_note(name):  # Or it was emptied again meanwhile.
-                    notes.set_note(name, b"yes", _MARKER_SECONDS)
+    def _restore(self) -> None:
+        if restored := restore(self._store, self._catalog()):
+            self._engine.refusals.forget_all()
+            logger.warning("The store had lost its data; %d quotas were restored from usage.", restored)
+        for name in self._lost:
+            if self._store.shared.get_note(name):  # Or it was emptied again meanwhile.
+                self._store.shared.set_note(name, b"yes", _MARKER_SECONDS)
 
 
-def restore(known: Catalog, rules: Iterable[Rule]) -> int:
+def restore(store: Failover, known: Catalog) -> int:
     """Raise each counter to its recorded usage, which is safe to repeat. Returns how many it raised."""
     overridden = defaultdict(set)
     for subject, overrides in known.customers.overrides.rows.copy().items():
         for _, policy_id, *_limit in overrides:
             overridden[policy_id].add(subject)
     calls = [
-        (RESTORE, [charge])
-        for rule in rules
+        Call(RESTORE, [charge])
+        for rule in all_rules(known.snapshot).values()
         for charge in _recorded(known, rule, overridden[known.snapshot.policy_ids.get(rule.name)])
     ]
+    readings = []
     for start in range(0, len(calls), _PAGE):
-        store().run_many(calls[start : start + _PAGE])
-    engine().forget_refusals()
-    if any(charges[0].store_failed for _, charges in calls):
+        readings += [reading for (reading,) in store.run_many(calls[start : start + _PAGE])]
+    if any(reading.store_failed for reading in readings):
         raise StoreError("the store failed while quotas were being restored")
-    return sum(charges[0].taken for _, charges in calls)
+    return sum(reading.taken for reading in readings)
 
 
 def _is_quota(counter: Counter) -> bool:
-    return counter.kind == "fixed_window" and counter.period.seconds >= DAY
+    return counter.algorithm.follows_calendar and counter.period.seconds >= DAY and counter.role != WITNESS
 
 
 def _recorded(known: Catalog, rule: Rule, overridden: Iterable[str]) -> Iterator[Charge]:
@@ -99,8 +99,10 @@ def _recorded(known: Catalog, rule: Rule, overridden: Iterable[str]) -> Iterator
             counters += rule.counters("", overrides)
     for name, counter in {counter.name: counter for counter in counters if _is_quota(counter)}.items():
         used: Tally[str] = Tally()
-        for subject, tier, cost in _costs(rule.name, counter.window(clock.now())[0] // clock.SECOND):
-            if any(other.name == name for other in known.counters(rule, subject, tier)):
+        for subject, tier, cost in _costs(
+            rule.name, counter.windows.holding(clock.now()).start // clock.SECOND
+        ):
+            if any(other.name == name for other in rule.counters(tier, known.overrides(rule, subject))):
                 used[subject] += cost
         yield from (
             Charge(counter, subject, cost, counter.room) for subject, cost in used.items() if cost > 0

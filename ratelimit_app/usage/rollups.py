@@ -11,7 +11,7 @@ from django.db.models import F, Max, Min, QuerySet, Sum, Value
 
 from ..models import DailyUsage, HourlyUsage, PendingBatch, ReportDay, RequestLog
 from ..models.usage import Usage, usage_database
-from . import calendar, notices, recorder
+from . import calendar, notices
 from .transactions import roomy_transaction
 
 MEASURES = ("requests", "cost", "wait_ms")
@@ -41,7 +41,6 @@ def hour_of_row(midnight: int) -> Any:
 
 def aggregate(progress: Callable[[int], object] = lambda rows: None) -> int:
     """Fold what is pending, a transaction at a time. Returns the number of log rows."""
-    recorder.flush()
     notices.post(notices.AGGREGATED, 0)
     folded, wanted = 0, pending_rows()  # Rows keep arriving, and the run must end.
     while folded < wanted and (size := _in_turn(_fold_some)):

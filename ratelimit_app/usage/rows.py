@@ -3,35 +3,27 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import connections
 
+from ..core.verdicts import Verdict
 from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
 from ..models.usage import Lead, Outcome, usage_database
 from .transactions import log_transaction
 
 
-class Verdict(NamedTuple):
-    """What one policy made of a request."""
-
-    outcome: int
-    cost: int
-    asked: int
-    policy: str
-    subject: str
-    tier: str
-    store_failed: bool
-
-
 class Event(NamedTuple):
+    """What happened to a use. Those that are alike share their rows."""
+
     second: int
     route: str
     view: str
     method: str
     status: int
     verdicts: tuple[Verdict, ...]
+    is_request: bool = True  # Otherwise it is only a further cost, of a request that was logged earlier.
 
 
 # How often each event happened, and its summed wait in seconds.
@@ -68,14 +60,14 @@ def was_written(batch: int) -> bool:
     return RequestLog.objects.filter(batch=batch).exists()
 
 
-def _rows(batch: int, tally: Tally) -> Iterator[Sequence[Any]]:
-    for (second, route, view, method, status, verdicts), (count, wait) in tally.items():
+def _rows(batch: int, tally: Tally) -> Iterator[Sequence[int | str]]:
+    for (second, route, view, method, status, verdicts, is_request), (count, wait) in tally.items():
         request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status)
         subjects: set[str] = set()
         for outcome, cost, asked, policy, subject, tier, failed in sorted(verdicts, key=_telling_first):
             lead = Lead.NONE if subject in subjects else Lead.SUBJECT if subjects else Lead.REQUEST
             subjects.add(subject)
-            totals = (int(count), cost * int(count), round(wait * 1000))
+            totals = (int(count) if is_request else 0, cost * int(count), round(wait * 1000))
             yield *request, int(outcome), asked, policy, subject, tier, failed, lead.value, *totals, batch
 
 
@@ -84,4 +76,5 @@ def _telling_first(verdict: Verdict) -> tuple[int, int]:
 
 
 def is_refusal(event: Event) -> bool:
-    return any(verdict.outcome in (Outcome.REFUSED, Outcome.SHADOWED) for verdict in event.verdicts)
+    refusing = (Outcome.REFUSED, Outcome.SHADOWED, Outcome.BLOCKED)
+    return any(verdict.outcome in refusing for verdict in event.verdicts)

@@ -12,8 +12,8 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.live import Site
-from tests.servers import Redis
+from tests.harness.live import Site
+from tests.harness.servers import Redis
 
 HERE = Path(__file__).parent
 
@@ -82,7 +82,7 @@ def pin(release, checkout):
             else:
                 (pinned / "embedded.sql").write_text(dump_sqlite(site.folder / "db.ratelimit.sqlite3"))
             (pinned / "database.sql").write_text(dump_sqlite(site.folder / "db.sqlite3"))
-            (pinned / f"observed.json").write_text(run_scenario(site, "observe"))
+            (pinned / "observed.json").write_text(run_scenario(site, "observe"))
 
 
 if __name__ == "__main__":

@@ -19,4 +19,4 @@ def test_a_site_is_upgraded_whole(site, redis, release, store):
     site.manage("migrate")
     assert site.manage("ratelimit_import", release / "policies.toml", "--prune") == "No changes.\n"
     observed = json.loads(stored.run_scenario(site, "observe"))
-    assert observed == json.loads((release / f"observed.json").read_text())
+    assert observed == json.loads((release / "observed.json").read_text())

@@ -1,14 +1,19 @@
-"""The algorithms, by name. stores/redis.lua repeats their writes, and numbers them in this order."""
+"""The algorithms, by the names that policies and counter keys use."""
 
-from ..counters import Algorithm
-from . import concurrency, fixed_window, leaky_bucket, penalty, sliding_counter, sliding_log, token_bucket
+from .concurrency import Concurrency
+from .fixed_window import FixedWindow
+from .leaky_bucket import LeakyBucket
+from .penalty import Penalty
+from .sliding_counter import SlidingCounter
+from .sliding_log import SlidingLog
+from .token_bucket import TokenBucket
 
-ALGORITHMS: dict[str, Algorithm] = {
-    "fixed_window": fixed_window,
-    "sliding_log": sliding_log,
-    "sliding_counter": sliding_counter,
-    "token_bucket": token_bucket,
-    "leaky_bucket": leaky_bucket,
-    "concurrency": concurrency,
-    "penalty": penalty,
+FIXED_WINDOW = FixedWindow()
+SLIDING_LOG = SlidingLog()
+SLIDING_COUNTER = SlidingCounter()
+PENALTY = Penalty()
+
+ALGORITHMS = {
+    algorithm.name: algorithm
+    for algorithm in (FIXED_WINDOW, SLIDING_LOG, SLIDING_COUNTER, TokenBucket(), LeakyBucket(), Concurrency())
 }

@@ -1,42 +1,41 @@
-"""Leases slots to running requests. A cost of 1 takes a slot, 0 renews it and -1 returns it.
-
-State: time, then an expiry and a ticket for each slot. Reading: time, slots in use.
-"""
-
 from itertools import chain
 
 from ..clock import SECOND
-from ..counters import Charge, Counter, Reading, State
+from ..counters import Algorithm, Charge, Counter, Reading, State
 
 LEASE_SECONDS = 12
 
 
-def advance(state: State | None, counter: Counter, now: int) -> State:
-    return _state(now, {ticket: until for ticket, until in _leases(state or ()).items() if until > now})
+class Concurrency(Algorithm):
+    """Leases slots to running work. A cost of 1 takes a slot, 0 renews it and -1 returns it.
 
+    State: time, then an expiry and a ticket for each slot. It has no details.
+    """
 
-def read(state: State, charge: Charge) -> Reading:
-    return state[0], len(state) // 2, 0, 0
+    name = "concurrency"
+    number = 6
+    counts_cost = False
+    holds_slot = True
 
+    def advance(self, state: State | None, counter: Counter, now: int) -> State:
+        return _state(now, {ticket: until for ticket, until in _leases(state or ()).items() if until > now})
 
-def add(state: State, charge: Charge, cost: int, charged_at: int) -> State:
-    leases = _leases(state)
-    if cost < 0:
-        leases.pop(charge.ticket, None)
-    elif cost > 0 or charge.ticket in leases:
-        leases[charge.ticket] = state[0] + charge.counter.span
-    return _state(state[0], leases)
+    def read(self, state: State, counter: Counter, spare: int) -> State:
+        return state[0], len(state) // 2, 0, 0
 
+    def add(self, state: State, charge: Charge, cost: int, charged_at: int) -> State:
+        leases, ticket = _leases(state), charge.mark
+        if cost < 0:
+            leases.pop(ticket, None)
+        elif cost > 0 or ticket in leases:
+            leases[ticket] = state[0] + charge.counter.span
+        return _state(state[0], leases)
 
-def expiry(state: State, counter: Counter) -> int:
-    return state[0] + counter.span
+    def expiry(self, state: State, counter: Counter) -> int:
+        return state[0] + counter.span
 
-
-def retry_at(charge: Charge) -> int:
-    return charge.reading[0] + SECOND  # A hint: nobody knows when a running request will end.
-
-
-reset_at = retry_at
+    def reset_at(self, reading: Reading) -> int:
+        return reading.at + SECOND  # A hint: nobody knows when running work will end.
 
 
 def _leases(state: State) -> dict[int, int]:

@@ -1,10 +1,15 @@
-"""A token bucket read as a queue: what is used is the work ahead, and a request waits for it to drain."""
-
-from ..counters import Charge
-from .token_bucket import add, advance, expiry, read, refill_time, reset_at, retry_at
-
-__all__ = ["add", "advance", "delay", "expiry", "read", "reset_at", "retry_at"]
+from ..counters import Reading
+from .token_bucket import TokenBucket, time_to_refill
 
 
-def delay(charge: Charge) -> int:
-    return refill_time(charge.reading[1], charge.reading[2], charge.counter)
+class LeakyBucket(TokenBucket):
+    """A token bucket read as a queue: what is used is the work ahead, and a use waits for it to drain."""
+
+    name = "leaky_bucket"
+    number = 5
+    refundable = False
+    shapes = True
+
+    def delay(self, reading: Reading) -> int:
+        progress, _born = reading.details
+        return time_to_refill(reading.used, progress, reading.charge.counter)

@@ -1,30 +1,32 @@
-"""Keeps a subject refused after it went over another limit of the policy.
-
-State and reading: time, 1 while it lasts, its end, 0. A charge fits only while there is none.
-One of cost 1 starts it if its policy refuses; one of cost 0 only looks.
-"""
-
-from ..counters import Charge, Counter, Reading, State
+from ..counters import Algorithm, Charge, Counter, Reading, State
 
 
-def advance(state: State | None, counter: Counter, now: int) -> State:
-    return state if state and now < state[2] else (now, 0, now + counter.span, 0)
+class Penalty(Algorithm):
+    """Keeps a subject refused after it went over another limit of the policy.
 
+    State: time, 1 while it lasts, its end, 0. The last two are its details.
+    A charge fits only while there is none.
+    """
 
-def read(state: State, charge: Charge) -> Reading:
-    return state
+    name = "penalty"
+    number = 7
+    counts_cost = False
+    refundable = False
+    is_penalty = True
 
+    def advance(self, state: State | None, counter: Counter, now: int) -> State:
+        return state if state and now < state[2] else self.lasting(now, 0)
 
-def add(state: State, charge: Charge, cost: int, charged_at: int) -> State:
-    return state[0], 1, state[2], 0
+    def lasting(self, now: int, length: int) -> State:
+        """The state of one that is yet to start."""
+        return now, 0, now + length, 0
 
+    def add(self, state: State, charge: Charge, cost: int, charged_at: int) -> State:
+        return state[0], 1, state[2], 0
 
-def expiry(state: State, counter: Counter) -> int:
-    return state[2]
+    def expiry(self, state: State, counter: Counter) -> int:
+        return state[2]
 
-
-def retry_at(charge: Charge) -> int:
-    return charge.reading[2]
-
-
-reset_at = retry_at
+    def reset_at(self, reading: Reading) -> int:
+        end, _ = reading.details
+        return end

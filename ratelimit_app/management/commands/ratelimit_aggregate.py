@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
+from ...runtime.limiter import flush_log
 from ...usage import rollups
 from ..output import progress_bar
 
@@ -10,6 +11,7 @@ class Command(BaseCommand):
     help = "Fold the request log into hourly and daily reports."
 
     def handle(self, **options: Any) -> None:
+        flush_log()
         with progress_bar("Aggregating", " rows", rollups.pending_rows()) as bar:
             folded = rollups.aggregate(bar.update)
         self.stdout.write(f"Aggregated {folded:,} log rows.")

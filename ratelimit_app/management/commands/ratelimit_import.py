@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from ...lookup.patterns import unmatched_patterns
 from ...policies import document, storage
-from ...support.patterns import unmatched_patterns
 
 
 class Command(BaseCommand):

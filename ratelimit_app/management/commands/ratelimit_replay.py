@@ -1,30 +1,15 @@
 import json
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...core.matching import spellings
-from ...http.routing import prefix_languages, resolved, route_of
+from ...lookup.replay import Replay
 from ...policies import document, storage
 from ...policies.snapshot import Snapshot
 from ...simulation.access_log import BadLog, LogReader
-from ...simulation.replay import Replay, Site
 from ..output import progress_bar, table
-
-
-def view_name(path: str) -> str:
-    return match.view_name if (match := resolved(path)) else ""
-
-
-def endpoint(path: str) -> str:
-    """The route, or else only the first part of the path: the rest can hold secrets."""
-    if match := resolved(path):
-        return route_of(match)
-    first, slash, _ = path[1:].partition("/")
-    return f"/{first}/*" if slash else path
 
 
 class Command(BaseCommand):
@@ -39,12 +24,7 @@ class Command(BaseCommand):
         snapshot = Snapshot(self.read_policies(policies))
         if not snapshot.rules:
             raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
-        replay = Replay(
-            list(snapshot.rules.values()),
-            Site(
-                partial(spellings, languages=prefix_languages()), view_name, endpoint, snapshot.default_tier
-            ),
-        )
+        replay = Replay(snapshot)
         try:
             with progress_bar("Reading", "B", sum(path.stat().st_size for path in logs)) as bar:
                 reader = LogReader(bar.update)

@@ -4,9 +4,10 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...policies.people import with_names
-from ...support.lookup import reported_subject
-from ...usage import calendar, recorder
+from ...callers.users import with_names
+from ...lookup.subjects import reported_subject
+from ...runtime.limiter import flush_log
+from ...usage import calendar
 from ...usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from ..output import table
 
@@ -33,7 +34,7 @@ class Command(BaseCommand):
         since, until = (day(str(options[name])) if options[name] else None for name in ("since", "until"))
         if since and until and since > until:
             raise CommandError("--since is after --until.")
-        recorder.flush()
+        flush_log()
         subject = subject.strip() and reported_subject(subject)
         rows = Report(since=since, until=until, policy=policy.strip(), subject=subject).rows(by)
         header = [by, *COLUMNS]

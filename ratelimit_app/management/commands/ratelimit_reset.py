@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ... import api
-from ...support import lookup
+from ...lookup import subjects as lookup
 
 
 class Command(BaseCommand):

@@ -2,15 +2,23 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from ...lookup import subjects as lookup
+from ...lookup.urls import matching_rules
+from ...models import RequestLog
 from ...models.usage import Outcome
-from ...policies.words import in_words
-from ...support import lookup
+from ...policies.descriptions import in_words
 from ...usage import calendar
 from ..output import table
 
 
 def when(moment: int | None) -> str:
     return calendar.local(moment).strftime("%Y-%m-%d %H:%M:%S") if moment else ""
+
+
+def refuser(row: RequestLog) -> str:
+    if row.outcome == Outcome.BLOCKED:
+        return "(a deny entry)"
+    return row.policy if row.outcome == Outcome.REFUSED else "(another)"
 
 
 class Command(BaseCommand):
@@ -26,7 +34,7 @@ class Command(BaseCommand):
             raise CommandError("Give a username, an address, an API key or a subject, or --url.")
         if url:
             try:
-                rules = lookup.matching_rules(method, url)
+                rules = matching_rules(method, url)
             except ValueError as error:
                 raise CommandError(f"--url: {error}") from None
             rows = [
@@ -63,7 +71,7 @@ class Command(BaseCommand):
             refusals = [
                 (
                     when(row.time),
-                    row.policy if row.outcome == Outcome.REFUSED else "(another)",
+                    refuser(row),
                     str(row),
                     row.requests,
                 )

@@ -1,0 +1,219 @@
+"""A permit is the life of one use: acquired in stages, then released. It knows nothing of HTTP."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from .charges import charges_for, once_each
+from .counters import Charge, Reading, refunds
+from .decision import BLOCKED, UNLIMITED, Decision, judge, would_only_queue
+from .engine import Engine
+from .policy import Policy
+from .rules import Claim
+from .settlement import Ending, adjustments_for
+from .verdicts import ALLOWED, DELAYED, DENIED, REFUSED, SHADOWED, STOPPED, Verdict
+
+_WITHOUT_STATUS = Ending()
+
+
+class Journal(Protocol):
+    """Where released permits are reported."""
+
+    def record(self, permit: "Permit") -> bool:
+        """Never blocks. Returns whether the permit should be announced too, once it has settled."""
+
+    def announce(self, permit: "Permit") -> None: ...
+
+    async def aannounce(self, permit: "Permit") -> None: ...
+
+
+class Permit:
+    """What a use has claimed and been charged. `origin` tells the journal where it came from."""
+
+    decision = UNLIMITED  # The refusal, or else the admission over all the stages.
+    claims: Sequence[Claim] = ()  # Of the stages that were admitted.
+    readings: Sequence[Reading] = ()  # Of those stages too.
+    refused_claims: Sequence[Claim] = ()
+    blocked_subject = ""
+    waited = 0.0
+    slots: Sequence[Reading] = ()
+    _is_as_charged = False  # At the end, every claim was admitted and owes just what it was charged.
+    ending = _WITHOUT_STATUS
+    _true_costs: dict[str | None, int] | None = None  # By policy; None stands for all of them.
+
+    def __init__(self, engine: Engine, journal: Journal | None = None, origin: object = None) -> None:
+        self.origin = origin
+        self._engine = engine
+        self._journal = journal
+
+    def reserve(self, claims: Sequence[Claim], patience: float | None = None) -> Decision:
+        """One attempt, which never sleeps. Shapers admit a delay of up to `patience` seconds, or any."""
+        charges = self._charges_for(claims, patience)
+        return self._accept(claims, self._engine.decide(charges) if charges else UNLIMITED)
+
+    async def areserve(self, claims: Sequence[Claim], patience: float | None = None) -> Decision:
+        charges = self._charges_for(claims, patience)
+        return self._accept(claims, await self._engine.adecide(charges) if charges else UNLIMITED)
+
+    def acquire(self, claims: Sequence[Claim]) -> bool:
+        """For a server's thread, which waits in a shaper's queue only if there is a seat for it."""
+        decision = self.reserve(claims, patience=0)
+        if decision.allowed or not any(map(_objects_to_waiting, decision.readings)):
+            return decision.allowed
+        # The seat comes first, because a place in a queue cannot be given back.
+        needs_seat = would_only_queue(decision)
+        if needs_seat and not self._engine.seats.acquire(blocking=False):
+            return False
+        try:
+            decision = self.reserve(claims)
+            time.sleep(decision.delay)
+        finally:
+            if needs_seat:
+                self._engine.seats.release()
+        return decision.allowed
+
+    async def aacquire(self, claims: Sequence[Claim]) -> bool:
+        decision = await self.areserve(claims)
+        if decision.delay:
+            await asyncio.sleep(decision.delay)
+        return decision.allowed
+
+    def peek(self, claims: Sequence[Claim]) -> Decision:
+        """What `reserve` would decide."""
+        decision = self._engine.peek(self._charges_for(claims, None))
+        return BLOCKED if self.blocked_subject else decision
+
+    def block(self, subject: str) -> None:
+        self.blocked_subject, self.decision = subject, BLOCKED
+
+    def set_true_cost(self, cost: int, policies: Iterable[str | None] = (None,)) -> None:
+        """To be settled at the release. None stands for every policy that is not named."""
+        self._true_costs = (self._true_costs or {}) | dict.fromkeys(policies, cost)
+
+    def withdraw(self, is_free: Callable[[Policy], bool]) -> None:
+        """Give back at once what these policies charged, as if they had never been claimed."""
+        freed = [reading for reading in self.readings if is_free(reading.charge.counter.policy)]
+        self.readings = [reading for reading in self.readings if reading not in freed]
+        self.claims = [claim for claim in self.claims if not is_free(claim.rule.policy)]
+        self.decision = judge(self.readings)
+        self._engine.settle(refunds(freed))
+
+    def release(self, ending: Ending = _WITHOUT_STATUS) -> None:
+        """Settle what is owed, return the slots and report the use."""
+        adjustments = self._end(ending)
+        should_announce = self._journal and self._journal.record(self)
+        if adjustments:
+            self._show(self._engine.settle(adjustments))
+        if self._journal and should_announce:
+            self._journal.announce(self)
+
+    async def arelease(self, ending: Ending = _WITHOUT_STATUS) -> None:
+        adjustments = self._end(ending)
+        should_announce = self._journal and self._journal.record(self)  # A disconnect can cancel the rest.
+        if adjustments:
+            self._show(await self._engine.asettle(adjustments))
+        if self._journal and should_announce:
+            await self._journal.aannounce(self)
+
+    def verdicts(self, unknown_tier: str = "") -> tuple[Verdict, ...]:
+        """After the release: one for each policy and subject, however many stages met them."""
+        if self.blocked_subject:
+            return (Verdict(DENIED, 0, 0, "", self.blocked_subject, unknown_tier, False),)
+        claims = [*self.claims, *self.refused_claims]
+        for claim in claims:
+            unknown_tier = claim.tier or unknown_tier  # A policy that did not look it up takes another's.
+        without_store = []
+        for reading in self.decision.readings:
+            if reading.store_failed:
+                without_store.append(reading.charge.subject)
+        found: dict[tuple[str, str], Verdict] = {}
+        for index, (rule, subject, tier, asked, _, _) in enumerate(claims):
+            outcome, cost = DELAYED if self.waited else ALLOWED, asked
+            if not self._is_as_charged:
+                outcome = self._outcome(rule.policy) or outcome
+                cost = self._price(rule.policy, asked) if index < len(self.claims) else 0
+            if earlier := found.get((rule.name, subject)):
+                outcome = min(outcome, earlier.outcome)
+                cost, asked = max(cost, earlier.cost), max(asked, earlier.asked)
+            found[rule.name, subject] = Verdict(
+                outcome, cost, asked, rule.name, subject, tier or unknown_tier, subject in without_store
+            )
+        return tuple(found.values())
+
+    def _charges_for(self, claims: Sequence[Claim], patience: float | None) -> list[Charge]:
+        charges = []
+        for claim in claims:
+            if claim.denied:
+                self.block(claim.subject)
+            charges += charges_for(claim.counters, claim.subject, claim.cost, patience)
+        if self.blocked_subject:
+            return []
+        return once_each(charges, self.readings) if self.readings or len(claims) > 1 else charges
+
+    def _accept(self, claims: Sequence[Claim], decision: Decision) -> Decision:
+        if self.blocked_subject:
+            return BLOCKED
+        if not decision.allowed:
+            self.decision, self.refused_claims = decision, claims
+            return decision
+        self.claims, self.refused_claims = [*self.claims, *claims], ()
+        self.waited += decision.delay
+        if self.readings:
+            self.readings = [*self.readings, *decision.readings]
+            self.decision = judge(self.readings)
+        else:
+            self.readings, self.decision = decision.readings, decision
+        for reading in decision.readings:
+            if reading.charge.counter.algorithm.holds_slot and reading.taken:
+                self.slots = [*self.slots, reading]
+                self._engine.leases.hold(self, self.slots)
+        return decision
+
+    def _end(self, ending: Ending) -> list[Charge]:
+        """Returns the adjustments that the counters need."""
+        self.ending = ending
+        if self.slots:
+            self._engine.leases.drop(self)
+        is_as_charged = self.decision.allowed and not self._true_costs
+        for claim in self.claims:
+            if claim.rule.policy.count or claim.rule.is_shadow:
+                is_as_charged = False
+        self._is_as_charged = is_as_charged
+        if is_as_charged:
+            return refunds(self.slots) if self.slots else []
+        return adjustments_for(self.readings, self._price) if self.readings else []
+
+    def _price(self, policy: Policy, paid: int) -> int:
+        ending, decision = self.ending, self.decision
+        # Work that has run is paid for even if its answer is replaced, or password guesses would be free.
+        if decision.blocked or (not decision.allowed and ending.own_status is None):
+            return 0
+        if policy.mode == "shadow" and self._is_shadowed(policy):
+            return 0
+        times = policy.times_charged(ending.own_status or ending.status, ending.failed_logins)
+        if times and self._true_costs:
+            return self._true_costs.get(policy.name, self._true_costs.get(None, paid * times))
+        return paid * times
+
+    def _outcome(self, policy: Policy) -> int | None:
+        """None if the policy simply admitted the use."""
+        if not self.decision.allowed:
+            return REFUSED if policy.mode != "shadow" and policy.name in self.decision.violated else STOPPED
+        return SHADOWED if policy.mode == "shadow" and self._is_shadowed(policy) else None
+
+    def _is_shadowed(self, policy: Policy) -> bool:
+        return any(one.objects and one.charge.counter.policy.name == policy.name for one in self.readings)
+
+    def _show(self, settled: Sequence[Reading]) -> None:
+        """Make the admission say what remains after the settlement. A slot shows as it was while held."""
+        latest = {
+            one.charge.key: one for one in settled if one.now and one.charge.counter.algorithm.counts_cost
+        }
+        if latest and self.decision.allowed:
+            readings = [latest.get(reading.charge.key, reading) for reading in self.readings]
+            self.decision = judge(readings)._replace(delay=self.decision.delay)
+
+
+def _objects_to_waiting(reading: Reading) -> bool:
+    return reading.objects and reading.charge.room < reading.charge.counter.room

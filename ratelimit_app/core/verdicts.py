@@ -1,0 +1,22 @@
+"""What each policy made of a use, as the log stores it."""
+
+from typing import NamedTuple
+
+REFUSED = 1
+DELAYED = 2
+ALLOWED = 3
+SHADOWED = 4  # A shadow policy would have refused.
+STOPPED = 5  # Another policy refused.
+DENIED = 6  # A deny entry refused. This verdict names no policy.
+
+
+class Verdict(NamedTuple):
+    """One policy's part in a use, for one subject."""
+
+    outcome: int
+    cost: int  # What was paid in the end.
+    asked: int
+    policy: str
+    subject: str
+    tier: str
+    store_failed: bool

@@ -1,0 +1,100 @@
+"""What callers may see of their own limits and usage."""
+
+from django.http import HttpRequest
+
+from ..callers.identity import caller_of, native_request
+from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
+from ..conf import config
+from ..core.policy import Policy
+from ..core.rates import DAY
+from ..http.request_permit import RequestPermit, permit_of
+from ..policies.declared import declared_policies
+from ..policies.discovery import all_rules
+from ..policies.request_rules import RequestRule
+from ..runtime.limiter import limiter
+from ..usage import calendar
+from ..usage.reports import Report
+from .standing import Standing, standings
+
+RECENT_DAYS = 30
+
+
+def usage_of(request: HttpRequest) -> dict[str, object]:
+    """The caller's tier, limits and recent usage."""
+    make_free(request)
+    permit = permit_of(request) or RequestPermit(native_request(request), limiter(), limiter().catalog())
+    catalog = permit.catalog
+    rules = [rule for _, rule in sorted(all_rules(catalog.snapshot).items()) if _is_callers_own(rule)]
+    claims = [
+        claim
+        for claim in permit.claims_of(request, rules)
+        # Leave out a policy whose header was not sent.
+        if not (
+            claim.subject.startswith("ip:") and any(kind_of(key).is_sent for key in claim.rule.policy.key)
+        )
+    ]
+    since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
+    # Not for header keys: a caller could send anybody's value.
+    own_subject = compile_key(DEFAULT_KEY).subject_of(request)
+    own = {own_subject, *(one.subject for one in claims if one.subject.partition(":")[0] in config().KEYS)}
+    recent = {
+        (subject, row["policy"]): row
+        for subject in own
+        for row in Report(since=since, subject=subject).rows("policy")
+    }
+    return {
+        "tier": catalog.tier_of(own_subject, caller_of(request)).name or None,
+        "since": calendar.local(since).date().isoformat(),
+        "policies": [
+            _describe(
+                standing,
+                recent.get((standing.subject, standing.rule.name), {}) if standing.subject in own else None,
+            )
+            for standing in standings(catalog, claims)
+            # The names of views that the caller has not used are none of their business.
+            if standing.rule.name in catalog.snapshot.rules or any(gauge.used for gauge in standing.gauges)
+        ],
+    }
+
+
+def make_free(request: HttpRequest) -> None:
+    """Except for policies that name this very view, which is how an operator limits it."""
+    permit, match = permit_of(request), request.resolver_match
+    if permit is None or match is None:
+        return
+
+    def is_free(policy: Policy) -> bool:
+        return match.view_name not in policy.views
+
+    permit.deferred = tuple(rule for rule in permit.take_deferred(request) if not is_free(rule.policy))
+    permit.withdraw(is_free)
+
+
+def _is_callers_own(rule: RequestRule) -> bool:
+    policy = rule.policy
+    if not policy.key and (in_code := declared_policies().get(rule.name)) and not in_code.key:
+        return False  # A decorator's key function cannot be called from here.
+    is_shared_or_unsent = any(key == "global" or key.startswith(("get:", "post:")) for key in policy.key)
+    return policy.mode == "enforce" and not is_shared_or_unsent
+
+
+def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, object]:
+    limits = [
+        {
+            "rate": gauge.limit.rate.text if gauge.limit.rate else None,
+            "algorithm": gauge.limit.algorithm,
+            "limit": gauge.capacity,
+            "remaining": None if standing.store_failed else gauge.remaining,
+            "reset": gauge.reset,
+        }
+        for gauge in standing.gauges
+    ]
+    totals = (
+        None if recent is None else {name: recent.get(name, 0) for name in ("allowed", "refused", "cost")}
+    )
+    return {
+        "policy": standing.rule.name,
+        "limits": limits,
+        "penalty_until": standing.penalty_until,
+        "usage": totals,
+    }

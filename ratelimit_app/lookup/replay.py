@@ -1,0 +1,165 @@
+"""What policies would have done to the requests of an access log."""
+
+from array import array
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from django.http import HttpRequest, QueryDict
+
+from ..callers.identity import SIGNED_OUT, Caller
+from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
+from ..callers.subjects import readable
+from ..core.clock import SECOND
+from ..core.permit import Permit
+from ..core.policy import LOGIN_FAILED
+from ..core.rules import Claim
+from ..core.settlement import Ending
+from ..policies.catalog import Catalog
+from ..policies.paths import resolved, route_of
+from ..policies.request_rules import RequestRule
+from ..policies.snapshot import Snapshot
+from ..simulation.access_log import Entry
+from ..simulation.virtual import VirtualTime
+
+_TOP = 20
+_PROGRESS_STEP = 10_000
+
+
+class _LoggedUser(NamedTuple):
+    pk: str
+    is_authenticated: bool = True
+
+
+class _LoggedRequest(HttpRequest):
+    """As much of a request as a line of a log shows."""
+
+    def __init__(self, address: str, user: str, query: str) -> None:
+        vars(self).update(address=address, query=query, user=_LoggedUser(user) if user else None)
+
+    @cached_property
+    def GET(self) -> QueryDict:  # type: ignore[override]
+        return QueryDict(vars(self)["query"])
+
+
+def _logged_address(request: HttpRequest) -> str:
+    return vars(request)["address"]
+
+
+class Replay:
+    """Loads the lines, then runs them in order of time through private counters."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._catalog = Catalog()
+        self._catalog.snapshot = snapshot
+        self._rules = list(snapshot.rules.values())
+        self._keys = {rule: compile_key(_keys_in_log(rule), _logged_address) for rule in self._rules}
+        self._covering = lru_cache(maxsize=20_000)(self._find_rules)
+        self._totals: Tally[str] = Tally()
+        self._refusals: dict[str, Tally[str]] = {
+            by: Tally() for by in ("policy", "subject", "path", "shadow")
+        }
+        # Columns of shared strings: a million tuples would take several times the memory.
+        self._times, self._statuses = array("q"), array("h")
+        self._columns: tuple[list[str], ...] = ([], [], [], [])
+
+    def load(self, entries: Iterable[Entry]) -> int:
+        shared: dict[str, str] = {}
+        addresses, users, methods, targets = self._columns
+        reads_query = any(key.startswith("get:") for rule in self._rules for key in rule.policy.key)
+        for time, address, user, method, target, status in entries:
+            target = target if reads_query else target.partition("?")[0]
+            self._times.append(time)
+            self._statuses.append(status)
+            addresses.append(shared.setdefault(address, address))
+            users.append(shared.setdefault(user, user))
+            methods.append(shared.setdefault(method, method))
+            targets.append(shared.setdefault(target, target))
+        return len(self._times)
+
+    def run(self, progress: Callable[[int], object]) -> dict[str, object]:
+        time = VirtualTime()
+        for done, index in enumerate(sorted(range(len(self._times)), key=self._times.__getitem__), 1):
+            time.now = self._times[index] * SECOND
+            self._totals[self._request(Permit(time.engine), index)] += 1
+            if done % _PROGRESS_STEP == 0:
+                progress(_PROGRESS_STEP)
+        endpoints: Tally[str] = Tally()
+        for path, count in self._refusals["path"].items():
+            endpoints[_endpoint(_decoded(path))] += count
+        return {
+            "requests": len(self._times),
+            "allowed": len(self._times) - self._totals["refused"],
+            "delayed": self._totals["delayed"],
+            "refused": self._totals["refused"],
+            "uncovered": self._totals["uncovered"],
+            "refused_by_policy": dict(self._refusals["policy"].most_common()),
+            "refused_by_subject": dict(self._refusals["subject"].most_common(_TOP)),
+            "refused_by_endpoint": dict(endpoints.most_common(_TOP)),
+            "would_refuse_by_policy": dict(self._refusals["shadow"].most_common()),
+            "notes": list(self._blind_spots()),
+        }
+
+    def _request(self, permit: Permit, index: int) -> str:
+        address, user, method, target = (column[index] for column in self._columns)
+        path, _, query = target.partition("?")
+        rules = self._covering(method, path)
+        if not rules:
+            return "uncovered"
+        request = _LoggedRequest(address, user, query)
+        caller = Caller(readable("user", user)) if user else SIGNED_OUT
+        claims = [self._claim(rule, request, caller) for rule in rules]
+        decision = permit.reserve(claims)
+        permit.release(Ending(self._statuses[index]))
+        if decision.allowed:
+            self._refusals["shadow"].update(decision.shadowed)
+            return "delayed" if decision.delay else "allowed"
+        self._refusals["path"][path] += 1
+        self._refusals["policy"].update(decision.violated)
+        self._refusals["subject"].update(
+            {one.subject for one in claims if one.rule.name in decision.violated}
+        )
+        return "refused"
+
+    def _claim(self, rule: RequestRule, request: HttpRequest, caller: Caller) -> Claim:
+        claim = self._catalog.claim(rule, self._keys[rule].subject_of(request), rule.cost, caller)
+        return claim.without_slots()
+
+    def _find_rules(self, method: str, path: str) -> list[RequestRule]:
+        return self._catalog.snapshot.router.find(method, _decoded(path)).rules()
+
+    def _blind_spots(self) -> Iterator[str]:
+        yield "A log has whole seconds, so the requests of one second arrive together."
+        yield "A log shows no tiers: a line is anonymous unless it names a user, who gets the default tier."
+        yield "A log shows no headers or durations, and overrides and allow or deny entries are left out."
+        for rule in self._rules:
+            policy = rule.policy
+            for key in policy.key:
+                if not kind_of(key).in_access_log:
+                    yield f"{rule.name}: the log does not show {key}, so it was counted by address."
+            if any(limit.in_flight for limit in policy.limits):
+                yield f"{rule.name}: its concurrency limit was left out."
+            if LOGIN_FAILED in policy.count:
+                yield f"{rule.name}: the log does not show failed logins, so they were not counted."
+            if not policy.paths and not policy.views:
+                yield f"{rule.name}: it applies only where code names it, and only throttles were followed."
+
+
+def _keys_in_log(rule: RequestRule) -> list[str]:
+    return [key if kind_of(key).in_access_log else "ip" for key in rule.policy.key or DEFAULT_KEY]
+
+
+def _decoded(path: str) -> str:
+    if not path.startswith("/") and "://" in path:
+        path = "/" + path.partition("://")[2].partition("/")[2]
+    return unquote(path)
+
+
+def _endpoint(path: str) -> str:
+    """The route, or else only the first part of the path: the rest can hold secrets."""
+    if match := resolved(path):
+        return route_of(match)
+    first, slash, _ = path[1:].partition("/")
+    return f"/{first}/*" if slash else path

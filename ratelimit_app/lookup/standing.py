@@ -1,0 +1,64 @@
+"""Where a subject stands: its live counters, read without spending anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..core.charges import charges_for
+from ..core.clock import SECOND
+from ..core.counters import ENFORCED, PEEK, SHADOW, Call, Reading
+from ..core.limits import Limit
+from ..core.rules import Claim, Rule
+from ..policies.catalog import Catalog
+from ..runtime.limiter import limiter
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """How much of one limit is used."""
+
+    limit: Limit
+    capacity: int
+    used: int
+    remaining: int
+    reset: int | None  # Unix seconds; None while nothing is used.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One subject's gauges under one policy."""
+
+    rule: Rule
+    subject: str
+    tier: str
+    gauges: list[Gauge]
+    penalty_until: int | None
+    store_failed: bool
+
+
+def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
+    """The counters are shown even for a subject that an entry exempts or denies."""
+    calls = []
+    for rule, subject, tier, *_ in claims:
+        counters = rule.counters(tier, catalog.overrides(rule, subject))
+        calls.append(Call(PEEK, charges_for(counters, subject, 0)))
+    return [_standing(*pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
+
+
+def _standing(claim: Claim, readings: list[Reading]) -> Standing:
+    gauges, penalty_until = [], None
+    for reading in readings:
+        counter = reading.charge.counter
+        if counter.limit is None:
+            penalty_until = _reset(reading)
+        elif counter.role in (ENFORCED, SHADOW):
+            capacity = max(0, counter.room)
+            gauges.append(Gauge(counter.limit, capacity, reading.used, reading.remaining, _reset(reading)))
+    store_failed = any(reading.store_failed for reading in readings)
+    return Standing(claim.rule, claim.subject, claim.tier, gauges, penalty_until, store_failed)
+
+
+def _reset(reading: Reading) -> int | None:
+    counter = reading.charge.counter
+    if not reading.used or counter.room < 0 or counter.algorithm.holds_slot:
+        return None
+    return -(-counter.algorithm.reset_at(reading) // SECOND)

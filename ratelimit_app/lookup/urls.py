@@ -1,0 +1,24 @@
+"""Which policies would cover a request, asked of the code that enforces them."""
+
+from urllib.parse import unquote, urlsplit
+
+from django.conf import settings
+from django.utils import translation
+
+from ..policies.discovery import decorations_of
+from ..policies.paths import path_spellings, resolved
+from ..policies.request_rules import RequestRule
+from ..runtime.limiter import limiter
+
+
+def matching_rules(method: str, url: str) -> list[RequestRule]:
+    """From the middleware, decorators and throttles. Raises ValueError for what is no URL."""
+    snapshot, method = limiter().catalog().snapshot, method.strip().upper()
+    path = "/" + unquote(urlsplit(url.strip()).path).lstrip("/")
+    with translation.override(translation.get_language_from_path(path) or settings.LANGUAGE_CODE):
+        rules, match = snapshot.router.find(method, path).rules(), resolved(path)
+    for decoration, group in decorations_of(match.func, method) if match else ():
+        rule = decoration.rule(group, snapshot.rules)
+        if rule and rule.covers(method, path_spellings(path)) and all(rule.name != one.name for one in rules):
+            rules.append(rule)
+    return rules

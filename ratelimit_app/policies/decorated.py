@@ -1,0 +1,181 @@
+"""The arguments of one @ratelimit, and the rule that they come to under the saved policies."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from django.http import HttpRequest
+
+from ..callers.identity import imported, is_async
+from ..callers.keys import DEFAULT_KEY, check_keys, compile_key, function_key
+from ..core.digests import digest
+from ..core.error_log import log_host_error
+from ..core.errors import InvalidPolicy
+from ..core.limits import Limit
+from ..core.policy import Policy, covers_method
+from . import declared
+from .paths import path_spellings
+from .request_rules import CostFunction, RequestRule, checked_cost, report_missing
+
+GroupFunction = Callable[[str, HttpRequest], object]
+KeyArgument = str | Sequence[str] | GroupFunction | None
+RateArgument = str | tuple[int, int] | GroupFunction | None
+SavedRules = Mapping[str, RequestRule]
+
+_FALLBACK = Limit.parse("60/m")  # For a rate function that has never yet returned.
+_MAX_RATES = 1000
+
+
+class Shape(NamedTuple):
+    """The arguments that go with a rate to make a limit."""
+
+    algorithm: str
+    burst: int | None
+    in_flight: int | None
+
+
+class _Built(NamedTuple):
+    """A rule, and what it was built from."""
+
+    saved: SavedRules
+    revision: int
+    rule: RequestRule | None
+
+
+class Decoration:
+    """One call of the decorator, checked. It may be applied to views with different default groups."""
+
+    def __init__(
+        self,
+        group: str | None,
+        key: KeyArgument,
+        rate: RateArgument,
+        method: str | Iterable[str | None],
+        block: bool,
+        cost: int | CostFunction,
+        shape: Shape,
+        options: Mapping[str, object],
+    ) -> None:
+        self.group = declared.fitted(group.strip()) if group else None
+        self._block, self._shape = block, shape
+        self._key_function = _function("key", key)
+        self._rate_function = _function("rate", rate)
+        self._cost = _function("cost", cost) or checked_cost(cost)
+        self.chooses_rate = self._rate_function is not None
+        self._has_limit = not self.chooses_rate and (rate is not None or shape.in_flight is not None)
+        self._names_policy = not self._has_limit and not self.chooses_rate
+        if self._names_policy and (any(shape) or any(options.values())):
+            raise InvalidPolicy(
+                "rate", "Without a rate, the policy in the admin sets everything but key and cost."
+            )
+        self._policy = Policy.parse(
+            self.group or "view",
+            [self._limit(rate) if self._has_limit else Limit()],
+            key=() if self._key_function else key or DEFAULT_KEY,
+            methods=[name for name in ([method] if isinstance(method, str) else method or ()) if name],
+            cost=None if callable(self._cost) or cost == 1 else cost,
+            **{name: value for name, value in options.items() if value},
+        )
+        check_keys(self._policy.key)
+        key_name = _function_name(key) if self._key_function else "+".join(self._policy.key)
+        self._variant = " ".join([key_name, *sorted(self._policy.methods), *self._policy.count])
+        if not block:
+            self._variant += " soft"
+        self._built: dict[tuple[str, object], _Built] = {}
+        if self.group:
+            self.declare(self.group)
+
+    def declare(self, default_group: str) -> declared.Declaration:
+        group = self.group or default_group
+        default = replace(self._policy, name=group) if self._has_limit else None
+        declaration = declared.Declaration(group, self._variant, default, self._names_policy)
+        declared.declare(declaration)
+        return declaration
+
+    def rule_for(self, default_group: str, saved: SavedRules, request: HttpRequest) -> RequestRule | None:
+        """The rule that covers this request, if any."""
+        group = self.group or default_group
+        rule = self.rule(group, saved)
+        if rule is not None:
+            paths = path_spellings(request.path_info) if rule.policy.exclude else ()
+            return rule if rule.covers(request.method, paths) else None
+        if not covers_method(self._policy.methods, request.method):
+            return None
+        if self._rate_function is None:
+            report_missing(group)
+            return None
+        return self._chosen_rule(self._rate_function, group, saved, request)
+
+    def rule(self, group: str, saved: SavedRules, rate: object = None) -> RequestRule | None:
+        """None if only a request could tell, or if the policy that it names is missing."""
+        built = self._built.get((group, rate))
+        if built is None or built.saved is not saved or built.revision != declared.revision:
+            if len(self._built) > _MAX_RATES:
+                self._built = {}
+            rule = self._build(group, saved, rate)
+            built = self._built[group, rate] = _Built(saved, declared.revision, rule)
+        return built.rule
+
+    def _chosen_rule(
+        self, rate_of: GroupFunction, group: str, saved: SavedRules, request: HttpRequest
+    ) -> RequestRule | None:
+        try:
+            rate = rate_of(group, request)
+            return None if rate is None else self.rule(group, saved, rate)
+        except Exception as error:
+            log_host_error(f"The rate of {group}", error, "the strictest rate that it has given applies")
+        given = [
+            built.rule
+            for (its_group, rate), built in self._built.copy().items()
+            if built.rule and rate is not None and its_group == group
+        ]
+        return min(given, key=_per_second) if given else self.rule(group, saved, _FALLBACK)
+
+    def _build(self, group: str, saved: SavedRules, rate: object) -> RequestRule | None:
+        name = self.declare(group).name
+        if replacement := saved.get(declared.policy_name(group, self._variant)) or saved.get(group):
+            policy = replace(replacement.policy, methods=replacement.policy.methods or self._policy.methods)
+        elif self._has_limit:
+            policy = replace(self._policy, name=name)
+        elif rate is not None:
+            policy = replace(self._policy, name=name, limits=(self._limit(rate),))
+        else:
+            return None
+        only_flags = not self._block and policy.mode == "enforce"
+        if only_flags:
+            policy = replace(policy, mode="shadow")
+        key = function_key(self._key_function, group) if self._key_function else compile_key(self._policy.key)
+        return RequestRule(policy, key, self._cost, only_flags)
+
+    def _limit(self, rate: object) -> Limit:
+        if isinstance(rate, Limit):
+            return rate
+        if isinstance(rate, tuple):
+            amount, seconds = rate
+            rate = f"{amount}/{seconds}"
+        return Limit.parse("" if rate is None else str(rate), *self._shape)
+
+
+def _per_second(rule: RequestRule) -> float:
+    rate = rule.policy.limits[0].rate
+    return rate.amount / rate.period.seconds if rate else float("inf")
+
+
+def _function(argument: str, value: object) -> Callable[..., object] | None:
+    """A callable, or its dotted path, which is imported on first use."""
+    if is_async(value):
+        raise TypeError(f"A {argument} function must be a plain function; under ASGI it runs in a thread.")
+    if isinstance(value, str) and "." in value and all(part.isidentifier() for part in value.split(".")):
+        return lambda *arguments: imported(value)(*arguments)
+    return value if callable(value) else None
+
+
+def _function_name(function: object) -> str:
+    if isinstance(function, str):
+        return function
+    if inspect.isfunction(function) and function.__name__ == "<lambda>":
+        code = function.__code__
+        texts = [constant for constant in code.co_consts if isinstance(constant, str)]
+        return f"lambda-{digest(repr((code.co_names, texts)))[:6]}"
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,119 @@
+"""What the project's views say about themselves, read without importing DRF or Ninja."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Protocol, runtime_checkable
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.urls import ResolverMatch, URLPattern, URLResolver, get_resolver
+
+View = Callable[..., object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    """A view that authenticates its own callers: a DRF view, a Ninja operation or our usage endpoint."""
+
+    methods: tuple[str, ...] = ()  # Empty: all.
+    authenticators: tuple[type, ...] = ()
+    throttled: bool  # It applies the policies that wait for the caller.
+    scopes: tuple[str, ...] = ()  # The policies that its throttles name.
+    is_free: bool = False  # A caller who is authenticated spends nothing.
+
+
+@runtime_checkable
+class _DrfThrottle(Protocol):
+    """Ours, which cannot be imported without DRF."""
+
+    def see_every_request(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Route:
+    """One line of a URLconf, with the prefixes and namespaces that lead to it."""
+
+    pattern: str
+    name: str
+    view: View
+
+
+def routes() -> list[Route]:
+    if not getattr(settings, "ROOT_URLCONF", None):
+        return []
+    return list(_walk(get_resolver().url_patterns, "/", ""))
+
+
+def _walk(patterns: Iterable[URLPattern | URLResolver], prefix: str, namespace: str) -> Iterator[Route]:
+    for entry in patterns:
+        pattern = prefix + str(entry.pattern).removeprefix("^")
+        if isinstance(entry, URLResolver):
+            inner = f"{namespace}{entry.namespace}:" if entry.namespace else namespace
+            yield from _walk(entry.url_patterns, pattern, inner)
+        else:
+            unnamed = ResolverMatch(entry.callback, (), {}).view_name
+            yield Route(pattern, namespace + (entry.name or unnamed), entry.callback)
+
+
+@lru_cache(maxsize=16)
+def anything_throttled(resolver: URLResolver) -> bool:
+    found = _walk(resolver.url_patterns, "", "")
+    return any(endpoint.throttled for route in found for endpoint in endpoints(route.view))
+
+
+def view_class_of(view: object) -> type | None:
+    return getattr(view, "view_class", None) or getattr(view, "cls", None)
+
+
+def endpoint_for(view: View, method: str | None) -> Endpoint | None:
+    return next((found for found in endpoints(view) if not found.methods or method in found.methods), None)
+
+
+def endpoints(view: View) -> tuple[Endpoint, ...]:
+    return _endpoints(view) if inspect.isroutine(view) else ()
+
+
+@lru_cache(maxsize=4096)
+def _endpoints(view: View) -> tuple[Endpoint, ...]:
+    if own := getattr(view, "ratelimit_endpoint", None):
+        return (own,)
+    if hasattr(getattr(view, "cls", None), "throttle_classes"):
+        return (_drf_endpoint(view),)
+    return tuple(_ninja_endpoints(inspect.unwrap(view)))
+
+
+def _drf_endpoint(view: View) -> Endpoint:
+    def option(name: str) -> tuple[object, ...]:
+        value = vars(view)["initkwargs"].get(name, getattr(vars(view)["cls"], name, None))
+        if not value or isinstance(value, property):
+            return ()
+        return (value,) if isinstance(value, str) else tuple(value)
+
+    ours = [one for one in option("throttle_classes") if isinstance(one, _DrfThrottle)]
+    for throttle in ours:
+        throttle.see_every_request()
+    throttled = bool(ours)
+    return Endpoint(
+        authenticators=tuple(one for one in option("authentication_classes") if isinstance(one, type)),
+        throttled=throttled,
+        scopes=tuple(map(str, option("throttle_scope"))) if throttled else (),
+    )
+
+
+def _ninja_endpoints(view: View) -> Iterator[Endpoint]:
+    if getattr(view, "__module__", None) != "ninja.operation":
+        return
+    # Ninja has no public way from a URL's view to its operations.
+    path_view = getattr(view, "__self__", None) or inspect.getclosurevars(view).nonlocals.get("self")
+    if path_view is None:
+        raise ImproperlyConfigured("django-ratelimit-app cannot find the operations of this Ninja version.")
+    for operation in path_view.operations:
+        ours = [one for one in operation.throttle_objects if getattr(one, "applies_policies", False)]
+        yield Endpoint(
+            methods=tuple(operation.methods),
+            authenticators=tuple(type(callback) for callback in operation.auth_callbacks),
+            throttled=bool(ours),
+            scopes=tuple(throttle.policy for throttle in ours if throttle.policy),
+        )

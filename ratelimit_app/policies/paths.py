@@ -1,0 +1,85 @@
+"""What the project's URLconf and middleware make of a path."""
+
+from functools import lru_cache
+from typing import cast
+
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
+from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
+from django.utils.module_loading import import_string
+from django.utils.translation import get_language
+
+from ..core.patterns import spellings
+
+URLconf = str | None
+
+
+def resolved(path: str, urlconf: URLconf = None) -> ResolverMatch | None:
+    try:
+        return get_resolver(urlconf).resolve(path) if urlconf or hasattr(settings, "ROOT_URLCONF") else None
+    except Resolver404:
+        return None
+
+
+def route_of(match: ResolverMatch) -> str:
+    return _route_text(match.route)
+
+
+@lru_cache(maxsize=2000)
+def _route_text(route: str) -> str:
+    """Without the language prefix, which policies ignore too."""
+    prefix, slash, rest = route.partition("/")
+    return "/" + (rest if slash and prefix.lower() in prefix_languages() else route).removeprefix("^")
+
+
+def path_spellings(path: str, urlconf: URLconf = None) -> list[str]:
+    return spellings(path, prefix_languages(urlconf))
+
+
+def prefix_languages(urlconf: URLconf = None) -> frozenset[str]:
+    return _languages(get_resolver(urlconf))
+
+
+@lru_cache(maxsize=16)
+def _languages(resolver: URLResolver) -> frozenset[str]:
+    has_prefixes, _ = _language_prefixes(resolver)
+    if not has_prefixes:
+        return frozenset()
+    return frozenset(code.lower() for code, _ in settings.LANGUAGES)
+
+
+def _language_prefixes(resolver: URLResolver) -> tuple[bool, bool]:
+    """Whether i18n_patterns is used, and whether the default language has a prefix too."""
+    return is_language_prefix_patterns_used(cast(str, resolver.urlconf_name))
+
+
+def middleware_names() -> list[set[str]]:
+    """For each middleware, the names of its class and of its bases."""
+    found = [import_string(path) for path in settings.MIDDLEWARE or ()]
+    return [{base.__name__ for base in getattr(one, "__mro__", ())} for one in found]
+
+
+class Redirects:
+    """Django's own redirects, from a path that does not resolve to a spelling of it that does."""
+
+    def __init__(self, urlconf: URLconf) -> None:
+        self._urlconf = urlconf
+        installed = set[str]().union(*middleware_names())
+        self._adds_slash = settings.APPEND_SLASH and "CommonMiddleware" in installed
+        _, prefixes_every_language = _language_prefixes(get_resolver(urlconf))
+        self._adds_language = prefixes_every_language and "LocaleMiddleware" in installed
+
+    def may_apply(self, path: str) -> bool:
+        return self._adds_language or (self._adds_slash and not path.endswith("/"))
+
+    def apply_to(self, path: str) -> bool:
+        """For a path that does not resolve."""
+        if self._adds_slash and not path.endswith("/"):
+            match = resolved(f"{path}/", self._urlconf)
+            if match and getattr(match.func, "should_append_slash", True):
+                return True
+        if not self._adds_language:
+            return False
+        translated = f"/{get_language()}{path}"
+        endings = ("", "/") if settings.APPEND_SLASH and not path.endswith("/") else ("",)
+        return any(resolved(translated + ending, self._urlconf) for ending in endings)

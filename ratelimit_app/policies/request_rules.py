@@ -1,0 +1,86 @@
+"""A rule joined to the functions that read its subject and its cost from a request."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from django.http import HttpRequest
+from django.utils import timezone
+
+from ..callers.keys import DEFAULT_KEY, Key, compile_key
+from ..conf import config
+from ..core.error_log import log_error, log_host_error
+from ..core.policy import Policy
+from ..core.rates import MAX_AMOUNT
+from ..core.rules import Rule
+
+CostFunction = Callable[[HttpRequest], object]
+
+
+class RequestRule(Rule):
+    """`key` and `cost` are a decorator's. They apply if the policy has none; a cost function always does."""
+
+    def __init__(
+        self, policy: Policy, key: Key | None = None, cost: int | CostFunction = 1, only_flags: bool = False
+    ) -> None:
+        super().__init__(policy, timezone.get_default_timezone())
+        if policy.key or key is None:
+            key = compile_key(policy.key or DEFAULT_KEY)
+        self.subject_of = key.subject_of
+        self.cost_function = cost if callable(cost) else None
+        self.cost = 1 if callable(cost) else cost
+        if policy.cost is not None:
+            self.cost = policy.cost
+        self.only_flags = only_flags  # block=False: being over the limit only sets request.limited.
+        self.reads_user = key.reads_user or bool(self.tiers)
+        self.needs_identity = self.reads_user or key.runs_host_code  # DRF or Ninja must authenticate first.
+        asks_resolver = self.reads_user and bool(config().TIER_RESOLVER)
+        self.runs_host_code = key.runs_host_code or callable(cost) or asks_resolver
+
+    def computed_cost(self, request: HttpRequest) -> int:
+        name = f"The cost of {self.name}"
+        try:
+            return checked_cost(self.cost_function(request)) if self.cost_function else self.cost
+        except BadCost as error:
+            log_error("%s is invalid, so %d is charged: %s", name, self.cost, error)
+        except Exception as error:
+            log_host_error(name, error, f"{self.cost} is charged")
+        return self.cost
+
+
+class BadCost(ValueError):
+    """A cost that is not a whole number, or is negative."""
+
+
+def checked_cost(cost: object) -> int:
+    if not isinstance(cost, int) or isinstance(cost, bool) or cost < 0:
+        what = repr(cost) if isinstance(cost, int | float) else f"a {type(cost).__name__}"
+        raise BadCost(f"A cost must be a whole number, 0 or more, not {what}.")
+    return min(cost, MAX_AMOUNT + 1)  # Above every limit, and still exact in the store.
+
+
+# Left for a throttle: a rule, or a function that chooses one for the authenticated request.
+Deferred = RequestRule | Callable[[HttpRequest], RequestRule | None]
+
+
+class Stage(NamedTuple):
+    """The rules that one entry point has for a request."""
+
+    now: tuple[RequestRule, ...] = ()
+    deferred: tuple[Deferred, ...] = ()
+
+    @classmethod
+    def before_throttle(cls, rules: Iterable[Deferred]) -> "Stage":
+        rules = tuple(rules)
+        now = tuple(rule for rule in rules if isinstance(rule, RequestRule) and not rule.needs_identity)
+        return cls(now, tuple(rule for rule in rules if rule not in now))
+
+    def rules(self) -> list[RequestRule]:
+        """All that can be known without a request, by name."""
+        known = [rule for rule in (*self.now, *self.deferred) if isinstance(rule, RequestRule)]
+        return sorted(known, key=lambda rule: rule.name)
+
+
+def report_missing(name: str) -> None:
+    log_error(
+        "Code names the policy %r, which does not exist, so it limits nothing. Add it in the admin.", name
+    )

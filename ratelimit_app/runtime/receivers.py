@@ -1,0 +1,84 @@
+"""Passes Django's signals on to the limiter."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from django.apps import AppConfig
+from django.contrib.auth import get_user_model
+from django.core.signals import setting_changed
+from django.db.models import Model, signals
+
+from .. import models
+from ..callers.set_up import mistake_seen
+from ..callers.subjects import readable, user_subject
+from ..policies.catalog import EVERYTHING, POLICIES
+from ..policies.storage import imported, rows
+from .limiter import forget_limiter, limiter
+from .store import NoSharedStore
+
+_BY_SUBJECT = (models.TierAssignment, models.Override, models.AccessRule)
+_SETTINGS = ("RATELIMIT", "CACHES", "TIME_ZONE", "ROOT_URLCONF", "MIDDLEWARE", "APPEND_SLASH")
+
+
+def connect(app: AppConfig) -> None:
+    for model in (models.Tier, models.Policy, models.Limit, *_BY_SUBJECT):
+        signals.post_save.connect(_edited, model)
+        signals.post_delete.connect(_edited, model)
+    for model in _BY_SUBJECT:
+        signals.pre_save.connect(_note_old_subject, model)
+    users = get_user_model()
+    signals.post_delete.connect(_user_deleted, users)
+    if memberships := getattr(getattr(users, "groups", None), "through", None):
+        signals.m2m_changed.connect(_groups_changed, memberships)
+    imported.connect(_edited)
+    signals.post_migrate.connect(_migrated, app)
+    setting_changed.connect(_setting_changed)
+    mistake_seen.connect(_mistake_seen)
+
+
+def _announce(changes: Iterable[str]) -> None:
+    with suppress(NoSharedStore):  # Then no worker is running to be told.
+        limiter().source.announce(changes)
+
+
+def _note_old_subject(sender: type[Model], instance: Model, **kwargs: object) -> None:
+    saved = rows(sender).filter(pk=instance.pk).values_list("subject", flat=True)
+    vars(instance)["old_subjects"] = list(saved) if instance.pk else []
+
+
+def _edited(instance: Model | None = None, **kwargs: object) -> None:
+    subjects = [getattr(instance, "subject", None), *getattr(instance, "old_subjects", ())]
+    _announce(subject or POLICIES for subject in subjects)
+
+
+def _user_deleted(instance: Model, **kwargs: object) -> None:
+    # A later user may be given the same primary key.
+    for model in _BY_SUBJECT:
+        rows(model).filter(subject=user_subject(instance)).delete()
+
+
+def _groups_changed(
+    instance: Model, action: str, reverse: bool, pk_set: Collection[object] | None, **kwargs: object
+) -> None:
+    if not action.startswith("post_"):
+        return
+    if not reverse:
+        changes = [user_subject(instance)]
+    else:
+        changes = [EVERYTHING] if pk_set is None else [readable("user", key) for key in pk_set]
+    with suppress(NoSharedStore):
+        limiter().source.announce_groups(changes)
+
+
+def _migrated(**kwargs: object) -> None:
+    with suppress(NoSharedStore):
+        limiter().source.migrated()
+
+
+def _setting_changed(setting: str, **kwargs: object) -> None:
+    if setting in _SETTINGS:
+        forget_limiter()
+
+
+def _mistake_seen(kind: str, **kwargs: object) -> None:
+    limiter().recorder.notice(kind)

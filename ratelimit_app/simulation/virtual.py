@@ -1,0 +1,16 @@
+"""The real engine and algorithms, with a private store and a clock that the caller moves."""
+
+from ..core.engine import Engine
+from ..stores.memory import MemoryStore
+
+
+class VirtualTime:
+    """Set `now`, in microseconds, and then use the engine or the store."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.store = MemoryStore(self._time)
+        self.engine = Engine(self.store, now=self._time)
+
+    def _time(self) -> int:
+        return self.now

@@ -1,0 +1,108 @@
+"""Where released permits are reported: to the log, and by signals."""
+
+from typing import cast
+
+from asgiref.sync import sync_to_async
+from django.http import HttpRequest
+
+from .. import signals
+from ..callers.identity import looks_anonymous
+from ..core import clock
+from ..core.permit import Permit
+from ..core.policy import ANONYMOUS, METHODS
+from ..core.verdicts import REFUSED
+from ..policies.paths import URLconf, resolved, route_of
+from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
+from . import calendar
+from .alerts import QuotaAlerts
+from .recorder import Recorder
+from .restoring import Restorer
+from .rows import Event
+
+
+class UsageJournal:
+    """A permit's origin is its request, or else the name of the function that made it."""
+
+    def __init__(self, recorder: Recorder, alerts: QuotaAlerts, restorer: Restorer | None) -> None:
+        self._recorder, self._alerts, self._restorer = recorder, alerts, restorer
+        self._places: dict[tuple[str, URLconf], tuple[str, str]] = {}
+
+    def record(self, permit: Permit) -> bool:
+        if self._recorder.wanted:
+            self._log(permit)
+        signal = signals.quota_nearly_used if permit.decision.allowed else signals.request_refused
+        return bool(signal.receivers) or self._recorder.stopping
+
+    def announce(self, permit: Permit) -> None:
+        if not permit.decision.allowed:
+            self._announce_refusal(permit)
+        elif signals.quota_nearly_used.receivers:
+            for reading in self._alerts.due(permit.decision.readings):
+                self._alerts.send_once(reading)
+        if self._recorder.stopping:
+            self._recorder.flush()
+
+    async def aannounce(self, permit: Permit) -> None:
+        decision = permit.decision
+        if not decision.allowed or self._recorder.stopping or self._alerts.due(decision.readings):
+            await sync_to_async(self.announce)(permit)
+
+    def _log(self, permit: Permit) -> None:
+        origin = permit.origin
+        if isinstance(origin, str):
+            route, view, method, tier = "", origin, "", ""
+        else:
+            request = cast(HttpRequest, origin)
+            route, view = self._place_of(request)
+            method = str(request.method) if request.method in METHODS else "OTHER"
+            tier = ANONYMOUS if looks_anonymous(request) else ""
+        if not (verdicts := permit.verdicts(tier)):
+            return
+        # By the store's clock where it can be, so that the log and the counters agree on the day.
+        began = (permit.readings[0].now if permit.readings else 0) or clock.now()
+        event = Event(began // clock.SECOND, route, view, method, permit.ending.status, verdicts)
+        for verdict in verdicts:
+            if verdict.cost > verdict.asked:
+                event = self._log_what_is_owed_today(event)
+                break
+        self._recorder.record(event, permit.waited)
+        if self._restorer and not self._restorer.job.is_started:
+            self._restorer.start()
+
+    def _log_what_is_owed_today(self, event: Event) -> Event:
+        """A cost that is settled after midnight counts against the new day's quota. Returns the rest."""
+        now = calendar.now()
+        if now < calendar.day_of(event.second)[1]:
+            return event
+        extras = tuple(one._replace(cost=max(0, one.cost - one.asked)) for one in event.verdicts)
+        self._recorder.record(event._replace(second=now, verdicts=extras, is_request=False))
+        return event._replace(
+            verdicts=tuple(one._replace(cost=min(one.cost, one.asked)) for one in event.verdicts)
+        )
+
+    def _place_of(self, request: HttpRequest) -> tuple[str, str]:
+        """The route and view name, which unlike the path hold no secrets."""
+        if match := request.resolver_match:
+            return route_of(match), match.view_name
+        question = (request.path_info, getattr(request, "urlconf", None))
+        if place := self._places.get(question):
+            return place
+        if not (match := resolved(*question)):
+            return "", ""
+        place = route_of(match), match.view_name
+        if len(request.path_info) <= MAX_CACHED_PATH:
+            if len(self._places) >= MAX_CACHED:
+                self._places = {}
+            self._places[question] = place
+        return place
+
+    def _announce_refusal(self, permit: Permit) -> None:
+        for verdict in permit.verdicts():
+            if verdict.outcome == REFUSED:
+                signals.request_refused.send_robust(
+                    Permit,
+                    request=None if isinstance(permit.origin, str) else permit.origin,
+                    policy=verdict.policy,
+                    subject=verdict.subject,
+                    retry_after=permit.decision.retry_after,
+                )

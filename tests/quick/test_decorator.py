@@ -1,0 +1,237 @@
+import pytest
+from asgiref.sync import async_to_sync
+from django.http import Http404, HttpResponse
+from django.template import engines
+from django.template.response import SimpleTemplateResponse
+from django.test import AsyncRequestFactory
+from django.utils.decorators import method_decorator
+from django.views import View
+
+from ratelimit_app import api
+from ratelimit_app.core.errors import InvalidPolicy
+from ratelimit_app.decorators import ratelimit
+from tests.conftest import redis_cache
+from tests.harness.calls import passes, policy
+
+pytestmark = pytest.mark.usefixtures("own_declarations")
+
+
+def ok(request):
+    return HttpResponse("ok")
+
+
+def admitted(view, request, count=6):
+    return sum(view(request).status_code == 200 for _ in range(count))
+
+
+def per_caller(group, request):
+    return "3/m"
+
+
+def test_it_works_without_the_middleware(each_store, limits, rf):
+    view = ratelimit(rate="2/m")(ok)
+    assert view(rf.get("/"))["X-RateLimit-Remaining"] == "1"
+    assert admitted(view, rf.get("/")) == 1
+    assert view(rf.get("/"))["Retry-After"] == "60"
+
+
+class Base(View):
+    def get(self, request):
+        return HttpResponse("ok")
+
+
+class AsyncBase(View):
+    async def get(self, request):
+        return HttpResponse("ok")
+
+
+def limit():
+    return ratelimit(key="ip", rate="2/m")
+
+
+def on_class(base, name):
+    return limit()(type(name, (base,), {})).as_view()
+
+
+def on_as_view(base, name):
+    return limit()(type(name, (base,), {}).as_view())
+
+
+def on_method(base, name):
+    return type(name, (base,), {"get": limit()(base.get)}).as_view()
+
+
+def on_dispatch(base, name):
+    return type(name, (base,), {"dispatch": limit()(base.dispatch)}).as_view()
+
+
+def through_method_decorator(base, name):
+    return method_decorator(limit(), name="get")(type(name, (base,), {})).as_view()
+
+
+def through_method_decorator_on_dispatch(base, name):
+    return method_decorator(limit(), name="dispatch")(type(name, (base,), {})).as_view()
+
+
+@pytest.mark.parametrize("base", [Base, AsyncBase])
+@pytest.mark.parametrize(
+    "make",
+    [
+        on_class,
+        on_as_view,
+        on_method,
+        on_dispatch,
+        through_method_decorator,
+        through_method_decorator_on_dispatch,
+    ],
+)
+def test_two_class_based_views_have_two_counters(limits, rf, base, make):
+    views, request = [make(base, name) for name in ("One", "Two")], rf.get("/")
+    if base is AsyncBase:
+        views, request = map(async_to_sync, views), AsyncRequestFactory().get("/")
+    assert [admitted(view, request) for view in views] == [2, 2]
+
+
+def test_stacked_keys_both_limit_in_one_round_trip(settings, redis, limits, client):
+    settings.CACHES = redis_cache(redis.url)
+    client.post("/signup/", {"username": "sam"})
+    before = redis.calls("evalsha")
+    assert client.post("/signup/", {"username": "sam"}).status_code == 200
+    assert redis.calls("evalsha") - before == 1
+    assert passes(client, "/signup/", method="post", data={"username": "sam"}) == 0
+    assert (
+        sum(passes(client, "/signup/", 1, method="post", data={"username": name}) for name in "abcdef") == 2
+    )
+
+
+def test_stacked_method_decorators_are_exact_from_the_first_request(limits, rf):
+    class Stacked(View):
+        @method_decorator(ratelimit(key="ip", rate="2/m"))
+        @method_decorator(ratelimit(key="get:q", rate="5/m"))
+        def get(self, request):
+            return HttpResponse("ok")
+
+    assert admitted(Stacked.as_view(), rf.get("/")) == 2
+
+
+def test_methods_and_periods_count_separately_within_a_group(limits, rf):
+    view = ratelimit("g", "ip", "3/m", "GET")(ratelimit("g", "ip", "1/m", ratelimit.UNSAFE)(ok))
+    assert [admitted(view, rf.get("/")), admitted(view, rf.post("/")), admitted(view, rf.options("/"))] == [
+        3,
+        1,
+        6,
+    ]
+    both = ratelimit("h", rate="2/s")(ratelimit("h", rate="3/m")(ok))
+    assert admitted(both, rf.get("/")) == 2
+    limits.advance(1)
+    assert admitted(both, rf.get("/")) == 1
+
+
+def test_the_admin_overrides_the_default_and_keeps_the_counter(limits, client):
+    assert passes(client, "/api/search/") == 3
+    limits.policies(policy("5/m", "search", ""))
+    assert passes(client, "/api/search/") == 2
+    limits.policies(policy("5/m", "search", "", mode="off"))
+    assert passes(client, "/api/search/") == 10
+    limits.policies("")
+    assert passes(client, "/api/search/") == 0
+
+
+def test_a_policy_that_two_stages_see_is_charged_once_at_the_higher_cost(limits, client, rf):
+    limits.policies(policy("4/m", "named", 'paths = ["/named/"]'))
+    assert passes(client, "/named/") == 4
+    inner = ratelimit("twice", rate="10/m", cost=3)(ok)
+    outer = ratelimit("twice", rate="10/m")(lambda request: inner(request))
+    assert outer(rf.get("/"))["X-RateLimit-Remaining"] == "7"
+
+
+def test_a_missing_policy_is_reported(limits, operator, caplog):
+    assert passes(operator, "/named/") == 10
+    assert caplog.text.count("'named', which does not exist") == 1
+    assert "“named”, which does not exist" in operator.get("/admin/ratelimit_app/policy/").text
+
+
+def test_without_blocking_it_only_marks_the_request(limits, rf):
+    view = ratelimit(key="ip", rate="1/m", block=False)(lambda request: HttpResponse(str(request.limited)))
+    assert [view(rf.get("/")).content for _ in range(2)] == [b"False", b"True"]
+
+
+@pytest.mark.parametrize(
+    "rate", [per_caller, f"{__name__}.per_caller", (3, 60), lambda group, request: (3, 60)]
+)
+def test_rates_as_django_ratelimit_takes_them(limits, rf, rate):
+    assert (
+        admitted(ratelimit("compatible", key=lambda group, request: group, rate=rate)(ok), rf.get("/")) == 3
+    )
+
+
+def test_a_rate_function_may_exempt_but_not_by_raising(limits, rf, caplog):
+    view = ratelimit("chosen", rate=lambda group, request: {"a": "1/m", "b": None}[request.GET["plan"]])(ok)
+    assert [admitted(view, rf.get("/", {"plan": plan})) for plan in "abc"] == [1, 6, 0]
+    assert "The rate of chosen raised KeyError" in caplog.text
+
+
+@pytest.mark.parametrize(("rows", "count"), [("2", 2), ("5", 0), ("9" * 40, 0), ("-5", 4), ("x", 4)])
+def test_a_cost_function_cannot_be_used_to_gain_quota(limits, rf, rows, count, caplog):
+    view = ratelimit("rows", rate="4/m", cost=lambda request: int(request.GET["rows"]))(ok)
+    assert admitted(view, rf.get("/", {"rows": rows})) == count
+    assert ("The cost of rows" in caplog.text) == (rows in ("-5", "x"))
+
+
+def test_an_exception_is_judged_by_its_status(limits, rf):
+    @ratelimit("lookups", rate="1/m", count=[404])
+    def view(request):
+        raise {"missing": Http404, "broken": RuntimeError}[request.GET["how"]]
+
+    for how, error in [("broken", RuntimeError), ("broken", RuntimeError), ("missing", Http404)]:
+        with pytest.raises(error):
+            view(rf.get("/", {"how": how}))
+    assert view(rf.get("/")).status_code == 429
+
+
+def test_a_slot_is_held_until_a_template_is_rendered(limits, rf):
+    view = ratelimit("render", in_flight=1)(
+        lambda request: SimpleTemplateResponse(engines["django"].from_string(""))
+    )
+    first = view(rf.get("/"))
+    assert view(rf.get("/")).status_code == 429
+    first.render()
+    assert view(rf.get("/")).status_code == 200
+
+
+def test_the_api_reaches_a_declared_policy(limits, client):
+    passes(client, "/api/search/")
+    assert not api.peek("search", "ip:127.0.0.1").allowed
+    api.reset("search", "ip:127.0.0.1")
+    assert passes(client, "/api/search/") == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"rate": "5/fortnight"}, "is not a rate"),
+        ({"rate": "5/m", "key": "tenant"}, "Unknown key 'tenant'"),
+        ({"rate": "5/m", "method": "FETCH"}, "is not one of"),
+        ({"rate": "5/m", "burst": 3}, "take a burst"),
+        ({"group": "named", "algorithm": "token_bucket"}, "Without a rate"),
+    ],
+)
+def test_a_mistake_is_an_error_at_import(arguments, message):
+    with pytest.raises(InvalidPolicy, match=message):
+        ratelimit(**arguments)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("other", [{"block": False}, {"count": ["401"]}])
+def test_a_softer_decorator_does_not_cancel_a_hard_one(limits, rf, other, order):
+    outer, inner = [ratelimit("both", "ip", "2/m", **other), ratelimit("both", "ip", "4/m")][::order]
+    view = outer(inner(ok))
+    assert admitted(view, rf.get("/")) == 4
+    limits.policies(policy("3/m", "both", ""))
+    assert admitted(view, rf.get("/")) == 3
+
+
+def test_a_rate_function_that_never_returns_still_limits(limits, rf, caplog):
+    view = ratelimit("broken", rate=lambda group, request: 1 / 0, algorithm="leaky_bucket", burst=50)(ok)
+    assert admitted(view, rf.get("/"), 70) == 60
+    assert "raised ZeroDivisionError" in caplog.text

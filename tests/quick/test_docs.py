@@ -1,0 +1,134 @@
+"""Every example in the docs runs."""
+
+import re
+import shlex
+import sys
+from types import ModuleType
+
+import pytest
+from celery import current_app
+from django.core.checks import run_checks
+from django.urls import path
+
+from ratelimit_app import api, conf
+from tests.harness.calls import command, passes, report, statuses
+from tests.harness.docs import examples
+from tests.harness.live import ROOT
+
+from .test_simulation import line
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def follow(settings, limits, monkeypatch, own_declarations):
+    """Does what a page or a section says: its Python, then its settings, then its policies."""
+    current_app.tasks.pop("shop.limits.send_sms", None)
+
+    def run(page, heading=None):
+        module = ModuleType("shop.limits")
+        monkeypatch.setitem(sys.modules, "shop", ModuleType("shop"))
+        monkeypatch.setitem(sys.modules, "shop.limits", module)
+        vars(module).update(INSTALLED_APPS=[], MIDDLEWARE=[], urlpatterns=[])
+        for code in examples(page, "python", heading):
+            exec(code, vars(module))
+            if "RATELIMIT" in vars(module):
+                settings.RATELIMIT = vars(module).pop("RATELIMIT")
+        for toml in examples(page, "toml", heading):
+            limits.policies(toml)
+        return module
+
+    return run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_and_links_of(page, follow, member, tmp_path, monkeypatch, request, client):
+    member("sam")
+    module = follow(page)
+    assert not [problem for problem in run_checks(tags=["ratelimit"]) if problem.is_serious()]
+    for name, test in vars(module).items():
+        if name.startswith("test_"):
+            test(request.getfixturevalue("ratelimits"), client, None)
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "policies.toml").write_text((examples(page, "toml") or examples("policies.md", "toml"))[-1])
+    (tmp_path / "access.log").write_text(line())
+    for words in re.findall(r"(?m)^python manage.py (ratelimit_[^>#\n]*)", "".join(examples(page, "sh"))):
+        assert command(*shlex.split(words))
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+    for source in re.findall(
+        r"`((?:core|stores|http|policies|usage|runtime|callers|lookup)/\w+\.\w+)`", page.read_text()
+    ):
+        assert (ROOT / "ratelimit_app" / source).exists()
+
+
+def test_the_reference_is_complete():
+    reference = (ROOT / "docs/settings.md").read_text()
+    codes = re.findall(r"\b[EW]0\d\d\b", (ROOT / "ratelimit_app/checks.py").read_text())
+    assert [name for name in [*conf.NAMES, *codes] if f"`{name}`" not in reference] == []
+    commands = [file.stem for file in (ROOT / "ratelimit_app/management/commands").glob("rate*.py")]
+    assert [name for name in commands if name not in (ROOT / "docs/commands.md").read_text()] == []
+
+
+def attempts(client, count, password, address, username="sam"):
+    return statuses(
+        client,
+        "/login/",
+        count,
+        "post",
+        data={"username": username, "password": password},
+        REMOTE_ADDR=address,
+    )
+
+
+def test_the_login_recipe(follow, client, member):
+    follow("recipes.md", "Protect a login")
+    member("sam")
+    assert attempts(client, 7, "guess", "192.0.2.66") == [200] * 5 + [429] * 2
+    assert attempts(client, 7, "right", "192.0.2.1") == [302] * 7
+    spray = [attempts(client, 1, "guess", "192.0.2.66", f"user{number}")[0] for number in range(30)]
+    assert spray.count(200) == 25
+
+
+def test_a_username_alone_lets_a_stranger_lock_out_its_owner(follow, client, member):
+    follow("recipes.md", "Why not the username alone")
+    member("sam")
+    attempts(client, 5, "guess", "192.0.2.66")
+    assert attempts(client, 1, "right", "192.0.2.1") == [429]
+
+
+def test_the_plans_recipe(follow, limits, client, member):
+    shop = follow("recipes.md", "Plans with a monthly quota")
+    client.force_login(user := member())
+    assert passes(client, "/api/plain/?status=500", 3, status=500) == 3
+    assert passes(client, "/api/plain/?cost=1000", 1) == 1
+    limits.advance(3600)
+    assert passes(client) == 0
+    shop.payment_received(user, paid_until=None)
+    assert passes(client) == 10
+
+
+def test_the_tenants_recipe(follow, client, member):
+    follow("recipes.md", "Tenants")
+    api.assign_tier("tenant:acme", "enterprise")
+    found = [
+        client.get("/api/plain/", HTTP_HOST=f"{name}.example.com")["X-RateLimit-Limit"]
+        for name in ("acme", "tiny")
+    ]
+    assert (found, set(report("subject"))) == (["6000", "600"], {"tenant:acme", "tenant:tiny"})
+
+
+def test_the_celery_recipe(follow, monkeypatch):
+    shop = follow("recipes.md", "Calls made by a Celery task")
+    sent, waits = [], []
+    shop.send_to_provider = sent.append
+    monkeypatch.setattr(shop.send_sms, "retry", lambda countdown: waits.append(countdown) or RuntimeError())
+    for number in range(12):
+        shop.send_sms.apply([number])
+    assert (sent, [1 <= wait <= 2 for wait in waits]) == (list(range(10)), [True, True])
+
+
+def test_a_view_written_for_django_ratelimit(follow, settings, client):
+    settings.ROOT_URLCONF = (path("", follow("migrating.md").comment),)
+    assert [passes(client, "/"), passes(client, "/", method="post")] == [10, 5]

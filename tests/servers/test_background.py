@@ -1,0 +1,50 @@
+"""What a worker does between requests, with its waits shortened."""
+
+from tests.harness.calls import policy
+from tests.harness.live import open_request
+from tests.harness.servers import eventually
+
+
+def test_a_running_requests_lease_is_renewed(redis_site, redis):
+    redis_site.settings["CONSTANTS"] = {"core.leases.RENEWAL_SECONDS": 0.1}
+    redis_site.policies(policy(limits="{ in_flight = 1 }"))
+    web = redis_site.serve("gunicorn", 1)
+    with open_request(web, "/api/plain/?mark=running&sleep=5"):
+        eventually(redis_site.marks)
+        (key,) = redis.client.keys("*:concurrency:")
+
+        def expiry():
+            return redis.client.zrange(key, 0, 0, withscores=True)[0][1]
+
+        first = expiry()
+        eventually(lambda: expiry() > first, 3)
+
+
+def test_a_quota_is_restored_after_a_flush(redis_site, redis):
+    redis_site.settings["CONSTANTS"] = {
+        "usage.restoring._LOOK_SECONDS": 0.2,
+        "usage.restoring._LOGS_SETTLE_SECONDS": 1.2,
+    }
+    redis_site.policies(policy("3/month"))
+    web = redis_site.serve("gunicorn", 1)
+    assert web.passes("/api/plain/", 5) == 3
+    redis.client.flushdb()
+    eventually(lambda: redis.client.keys("*fixed_window:1mo"))
+    assert web.get("/api/plain/").status == 429
+
+
+def test_a_write_that_bypasses_signals_arrives(redis_site):
+    redis_site.settings["CONSTANTS"] = {"policies.watcher.SWEEP_SECONDS": 0.3}
+    redis_site.policies(policy("500/s"))
+    web = redis_site.serve("gunicorn", 1)
+    assert web.get("/api/plain/").headers["X-RateLimit-Limit"] == "500"
+    redis_site.run('models.Limit.objects.update(rate="777/s")')
+    eventually(lambda: web.get("/api/plain/").headers["X-RateLimit-Limit"] == "777", 5)
+
+
+def test_a_worker_that_starts_without_its_database_has_the_policies(redis_site, redis):
+    redis_site.policies(policy("3/h", key="ip"))
+    assert redis_site.serve("gunicorn", 1).passes("/api/plain/", 1) == 1
+    eventually(lambda: redis.client.keys("*:policies"))
+    redis_site.settings["DATABASES"]["default"]["NAME"] = "/no/such/folder/db.sqlite3"
+    assert redis_site.serve("gunicorn", 1).passes("/api/plain/", 5) == 2
