@@ -15,7 +15,7 @@ from .policies.declared import fitted
 from .policies.decorated import Decoration, KeyArgument, RateArgument, Shape
 from .policies.discovery import DECORATION, STACK, Stacked, class_name, method_group, stack_on
 from .policies.endpoints import View, endpoints, view_class_of
-from .policies.request_rules import Deferred, Stage
+from .policies.request_rules import Deferred, RequestRule, Stage
 from .runtime.limiter import limiter
 
 __all__ = ["ALL", "UNSAFE", "ratelimit"]
@@ -80,7 +80,7 @@ def _decorate(view: View, decoration: Decoration) -> View:
 
     async def call_async(*args: object, **kwargs: object) -> object:
         request, group = limited.find_request(args, kwargs)
-        run = cast(Callable[[], Awaitable[object]], partial(limited.view, *args, **kwargs))
+        run: Callable[[], Awaitable[object]] = partial(limited.view, *args, **kwargs)  # type: ignore[assignment]
         if not config().ENABLED:
             return await run()
         catalog = await limiter().acatalog()
@@ -134,23 +134,22 @@ class _LimitedView:
         """The request among the view's arguments, and the default group."""
         if args and hasattr(args[0], "META"):
             found, group = args[0], self.group
-        elif args:
-            view_class: type = args[0].__class__
-            found, group = _request_of_method(args, kwargs), method_group(view_class, self.name)
         else:
-            found, group = kwargs.get("request"), self.group
-        if not hasattr(found, "META"):
-            raise TypeError(f"@ratelimit finds no request among the arguments of {group}.")
-        request = cast(HttpRequest, found)
-        if not hasattr(request, "limited"):
-            request.__dict__["limited"] = False
+            view_class: type | None = args[0].__class__ if args else None
+            found = _request_of_method(args, kwargs)
+            group = method_group(view_class, self.name) if view_class else self.group
+        request: HttpRequest = found  # type: ignore[assignment]
+        request.__dict__.setdefault("limited", False)
         return request, group
 
     def stage(self, request: HttpRequest, group: str, catalog: Catalog) -> Stage:
         saved = catalog.snapshot.rules
         if not self._has_throttle:
-            rules = [decoration.rule_for(group, saved, request) for decoration in self.decorations]
-            return Stage(tuple(filter(None, rules)))
+            rules: tuple[RequestRule, ...] = ()
+            for decoration in self.decorations:
+                if rule := decoration.rule_for(group, saved, request):
+                    rules += (rule,)
+            return Stage(rules)
         found: list[Deferred] = []
         for decoration in self.decorations:
             if decoration.chooses_rate:  # The rate may depend on the user.
@@ -161,15 +160,18 @@ class _LimitedView:
 
 
 def _request_of_method(args: Sequence[object], kwargs: Mapping[str, object]) -> object:
-    """A method is given it, or its instance holds it: a view directly, and a controller in its context."""
-    instance = args[0]
+    """It is a later or a named argument; or the instance holds it, as a controller does in its context."""
+    instance = args[0] if args else None
     holders = (instance, getattr(instance, "context", None))
     candidates = (
         *args[1:2],
         kwargs.get("request"),
         *(getattr(holder, "request", None) for holder in holders),
     )
-    return next((one for one in candidates if hasattr(one, "META")), None)
+    for candidate in candidates:
+        if hasattr(candidate, "META"):
+            return candidate
+    raise TypeError("@ratelimit finds no request among the view's arguments.")
 
 
 def _dispatches_async(instance: object, method: str) -> bool:

@@ -11,8 +11,8 @@ from django.http import HttpRequest, HttpResponseBase
 from .conf import config
 from .core.decision import Refused
 from .http.guard import aguard, guard
-from .http.refusals import escaped_response, refusal_response
-from .http.request_permit import permit_of
+from .http.refusals import escaped_response
+from .http.request_permit import open_permit
 from .policies.paths import resolved
 from .runtime.limiter import limiter
 
@@ -55,8 +55,7 @@ class RateLimitMiddleware:
         """Django would turn it into a 500 before the guard saw it."""
         if not isinstance(error, Refused):
             return None
-        permit = permit_of(request)
-        return escaped_response(permit, error) if permit else refusal_response(request, error.decision)
+        return escaped_response(open_permit(request, limiter().catalog()), error)
 
 
 def _is_operator_at_work(request: HttpRequest) -> bool:

@@ -12,6 +12,7 @@ from . import models
 from .core import clock
 from .core.error_log import forget_logged_errors
 from .core.policy import ANONYMOUS
+from .http.request_permit import RequestPermit, is_guarded
 from .policies import document, storage
 from .policies.catalog import Catalog
 from .runtime.limiter import Limiter, existing_limiter, flush_log, limiter, under_test
@@ -47,7 +48,10 @@ class PrivateLimiter(Limiter):
 
     def _finish_dropped_streams(self) -> None:
         """Django's test client, unlike a server, never closes a stream that the test does not read."""
-        if any(not getattr(holder, "is_guarded", True) for holder in self.engine.leases.holders()):
+        if any(
+            isinstance(one, RequestPermit) and not is_guarded(one.request)
+            for one in self.engine.leases.holders()
+        ):
             gc.collect()
         self.finish_abandoned()
 

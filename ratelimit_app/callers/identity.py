@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import NamedTuple
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
@@ -15,12 +14,14 @@ from django.utils.module_loading import import_string
 from ..conf import config
 from ..core.digests import digest
 from ..core.error_log import log_error, log_host_error
+from ..core.values import value
 from .subjects import readable, user_subject
 
 imported: Callable[[str], Callable[..., object]] = cache(import_string)
 
 
-class Caller(NamedTuple):
+@value
+class Caller:
     """Whoever is behind a use."""
 
     subject: str | None  # None for someone who is not signed in.

@@ -1,12 +1,16 @@
 """From what a use claims to the charges that a store is asked, so that no counter is charged twice."""
 
+import os
 import random
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from .clock import SECOND
 from .counters import CARRIED, WITNESS, Charge, Counter, Reading
 
-_tickets = random.SystemRandom()  # Not the shared generator, which a host project may seed.
+_tickets = random.Random()  # Not the shared generator, which a host project may seed.
+if hasattr(os, "register_at_fork"):  # Not on Windows.
+    os.register_at_fork(after_in_child=_tickets.seed)
 
 
 def charges_for(
@@ -59,7 +63,7 @@ def _strictness(charge: Charge) -> tuple[int, int, int, int]:
 
 
 def _stricter(one: Charge, other: Charge) -> Charge:
-    return min(one, other, key=_strictness)._replace(cost=max(one.cost, other.cost))
+    return replace(min(one, other, key=_strictness), cost=max(one.cost, other.cost))
 
 
 def _top_ups(merged: dict[str, Charge], earlier: Sequence[Reading]) -> list[Charge]:
@@ -89,7 +93,7 @@ def _top_up(charge: Charge, earlier: list[Reading]) -> Charge | None:
         return charge if is_stricter else None
     algorithm, rest = charge.counter.algorithm, max(0, charge.cost - sum(paid))
     if algorithm.holds_slot and is_stricter:
-        return charge._replace(cost=0)  # Its slot is counted already.
+        return replace(charge, cost=0)  # Its slot is counted already.
     if algorithm.counts_cost and algorithm.refundable and (rest or is_stricter):
-        return charge._replace(cost=rest)
+        return replace(charge, cost=rest)
     return None

@@ -12,6 +12,7 @@ from .digests import digest
 from .limits import Limit
 from .policy import Policy
 from .rates import Period, Windows
+from .values import value
 
 # The operations of a store. Each is atomic over all the charges of a call.
 DECIDE = 0  # Take every cost if all fit, else none.
@@ -123,11 +124,12 @@ class Counter:
             "header_limit": str(max(0, self.room)),
             "header_policy": f"{header_name};q={self.amount};{window}",
         }
-        for name, value in derived.items():
-            object.__setattr__(self, name, value)
+        for name, worked_out in derived.items():
+            object.__setattr__(self, name, worked_out)
 
 
-class Charge(NamedTuple):
+@value
+class Charge:
     """A cost put to one subject's counter. It fits when used + cost <= room."""
 
     counter: Counter
@@ -144,7 +146,8 @@ class Charge(NamedTuple):
         return "{@" + self.subject + self.counter.key_suffix
 
 
-class Reading(NamedTuple):
+@value
+class Reading:
     """A store's answer to a charge: the counter as it was before any write, and what was done."""
 
     charge: Charge

@@ -1,30 +1,35 @@
 """What a store's readings mean: the verdict, the tightest limit and how long to wait."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import field, replace
 
 from .clock import SECOND
 from .counters import ENFORCED, Reading
+from .values import value
 
 
-class Decision(NamedTuple):
+@value
+class Decision:
     """Whether a use may go ahead, and why."""
 
     allowed: bool = True
     remaining: int | None = None  # Of the tightest limit; None when nothing limits the subject.
     retry_after: float | None = 0  # Seconds; None when it can never pass.
     delay: float = 0  # Seconds that a shaper asks the caller to wait before starting.
-    readings: Sequence[Reading] = ()
-    tightest: Reading | None = None  # The limit with the least left, or the refusal with the longest wait.
+    readings: Sequence[Reading] = field(default=(), repr=False)
+    # The limit with the least left, or the refusal with the longest wait.
+    tightest: Reading | None = field(default=None, repr=False)
     shadowed: tuple[str, ...] = ()  # The shadow policies that would have refused.
     violated: tuple[str, ...] = ()  # The policies that refused.
-    retry_at: int | None = None  # On the store's clock.
+    retry_at: int | None = field(default=None, repr=False)  # On the store's clock.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
     blocked: bool = False  # Refused by a deny entry.
 
-    def __repr__(self) -> str:
-        shown = ("allowed", "remaining", "retry_after", "delay", "violated", "unavailable", "blocked")
-        return f"Decision({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+    def after(self, seconds: float) -> "Decision":
+        """The same refusal, that much later."""
+        wait = None if self.retry_after is None else self.retry_after - seconds
+        readings, violated = self.readings, self.violated
+        return Decision(False, self.remaining, wait, 0, readings, self.tightest, (), violated, self.retry_at)
 
 
 UNLIMITED = Decision()
@@ -36,7 +41,7 @@ class Refused(Exception):
 
     def __init__(self, decision: Decision) -> None:
         # Without its readings, it can be pickled and sent between processes.
-        super().__init__(decision._replace(readings=(), tightest=None))
+        super().__init__(replace(decision, readings=(), tightest=None))
         self.decision = decision
 
     def __reduce__(self) -> tuple[type["Refused"], tuple[object, ...]]:
@@ -118,6 +123,6 @@ def _retry_at_while_carrying(reading: Reading, carried: Reading) -> int:
     if room < charge.cost:
         time, room = charge.counter.algorithm.retry_at(reading), charge.room
     if carried.used + charge.cost > room:
-        faded = carried._replace(charge=carried.charge._replace(cost=charge.cost, room=room))
+        faded = replace(carried, charge=replace(carried.charge, cost=charge.cost, room=room))
         time = max(time, carried.charge.counter.algorithm.retry_at(faded))
     return time

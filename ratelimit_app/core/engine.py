@@ -62,12 +62,14 @@ class Engine:
 
     def _rounds(self, adjustments: Sequence[Charge]) -> list[list[Charge]]:
         """A call can change a counter only once. Quota that comes back also ends a remembered refusal."""
-        rounds: list[dict[str, Charge]] = [{}]
+        rounds: list[list[Charge]] = []
+        changed = set()
         for charge in adjustments:
-            if charge.cost < 0 and charge.counter.algorithm.counts_cost:
-                self.refusals.forget(charge.subject)
-            key = charge.key
-            if key in rounds[-1]:
-                rounds.append({})
-            rounds[-1][key] = charge
-        return [list(charges.values()) for charges in rounds if charges]
+            counter, subject = charge.counter, charge.subject
+            if charge.cost < 0 and counter.algorithm.counts_cost:
+                self.refusals.forget(subject)
+            if not rounds or (counter.name, subject) in changed:
+                rounds.append([])
+            changed.add((counter.name, subject))
+            rounds[-1].append(charge)
+        return rounds

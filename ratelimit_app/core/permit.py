@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from .charges import charges_for, once_each
@@ -31,21 +32,20 @@ class Journal(Protocol):
 class Permit:
     """What a use has claimed and been charged. `origin` tells the journal where it came from."""
 
-    decision = UNLIMITED  # The refusal, or else the admission over all the stages.
-    claims: Sequence[Claim] = ()  # Of the stages that were admitted.
-    readings: Sequence[Reading] = ()  # Of those stages too.
-    refused_claims: Sequence[Claim] = ()
-    blocked_subject = ""
-    waited = 0.0
-    slots: Sequence[Reading] = ()
-    _is_as_charged = False  # At the end, every claim was admitted and owes just what it was charged.
-    ending = _WITHOUT_STATUS
-    _true_costs: dict[str | None, int] | None = None  # By policy; None stands for all of them.
-
     def __init__(self, engine: Engine, journal: Journal | None = None, origin: object = None) -> None:
-        self.origin = origin
         self._engine = engine
         self._journal = journal
+        self.origin = origin
+        self.decision = UNLIMITED  # The refusal, or else the admission over all the stages.
+        self.claims: Sequence[Claim] = ()  # Of the stages that were admitted.
+        self.readings: Sequence[Reading] = ()  # Of those stages too.
+        self.slots: Sequence[Reading] = ()
+        self.refused_claims: Sequence[Claim] = ()
+        self.blocked_subject = ""
+        self.waited = 0.0
+        self.ending = _WITHOUT_STATUS
+        self._true_costs: dict[str | None, int] | None = None  # By policy; None stands for all of them.
+        self._is_as_charged = False  # At the end, every claim was admitted and owes just what it was charged.
 
     def reserve(self, claims: Sequence[Claim], patience: float | None = None) -> Decision:
         """One attempt, which never sleeps. Shapers admit a delay of up to `patience` seconds, or any."""
@@ -128,7 +128,8 @@ class Permit:
             if reading.store_failed:
                 without_store.append(reading.charge.subject)
         found: dict[tuple[str, str], Verdict] = {}
-        for index, (rule, subject, tier, asked, _, _) in enumerate(claims):
+        for index, claim in enumerate(claims):
+            rule, subject, tier, asked = claim.rule, claim.subject, claim.tier, claim.cost
             outcome, cost = DELAYED if self.waited else ALLOWED, asked
             if not self._is_as_charged:
                 outcome = self._outcome(rule.policy) or outcome
@@ -157,15 +158,16 @@ class Permit:
         if not decision.allowed:
             self.decision, self.refused_claims = decision, claims
             return decision
-        self.claims, self.refused_claims = [*self.claims, *claims], ()
+        self.refused_claims = ()
         self.waited += decision.delay
-        if self.readings:
+        if self.claims:
+            self.claims = [*self.claims, *claims]
             self.readings = [*self.readings, *decision.readings]
             self.decision = judge(self.readings)
         else:
-            self.readings, self.decision = decision.readings, decision
+            self.claims, self.readings, self.decision = claims, decision.readings, decision
         for reading in decision.readings:
-            if reading.charge.counter.algorithm.holds_slot and reading.taken:
+            if reading.charge.counter.algorithm.holds_slot and reading.taken and reading.charge.cost:
                 self.slots = [*self.slots, reading]
                 self._engine.leases.hold(self, self.slots)
         return decision
@@ -181,7 +183,7 @@ class Permit:
                 is_as_charged = False
         self._is_as_charged = is_as_charged
         if is_as_charged:
-            return refunds(self.slots) if self.slots else []
+            return [slot.adjustment(-1) for slot in self.slots] if self.slots else []
         return adjustments_for(self.readings, self._price) if self.readings else []
 
     def _price(self, policy: Policy, paid: int) -> int:
@@ -207,12 +209,12 @@ class Permit:
 
     def _show(self, settled: Sequence[Reading]) -> None:
         """Make the admission say what remains after the settlement. A slot shows as it was while held."""
-        latest = {
-            one.charge.key: one for one in settled if one.now and one.charge.counter.algorithm.counts_cost
-        }
-        if latest and self.decision.allowed:
+        if not self._is_as_charged and self.decision.allowed:
+            latest = {
+                one.charge.key: one for one in settled if one.now and one.charge.counter.algorithm.counts_cost
+            }
             readings = [latest.get(reading.charge.key, reading) for reading in self.readings]
-            self.decision = judge(readings)._replace(delay=self.decision.delay)
+            self.decision = replace(judge(readings), delay=self.decision.delay)
 
 
 def _objects_to_waiting(reading: Reading) -> bool:

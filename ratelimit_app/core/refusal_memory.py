@@ -29,7 +29,7 @@ class RefusalMemory:
         if not 0 <= age < min(1, wait or 1):
             self.known.pop(question, None)
             return None
-        return refusal if wait is None else refusal._replace(retry_after=wait - age)
+        return refusal.after(age)
 
     def remember(self, charges: Sequence[Charge], refusal: Decision) -> None:
         if not all(map(_would_stand, refusal.readings)):
@@ -50,7 +50,7 @@ class RefusalMemory:
 
 
 def _question(charges: Sequence[Charge]) -> Question:
-    return tuple([charge[:5] for charge in charges])  # All but a slot's ticket, which is new each time.
+    return tuple([(one.counter, one.subject, one.cost, one.room, one.penalty) for one in charges])
 
 
 def _would_stand(reading: Reading) -> bool:

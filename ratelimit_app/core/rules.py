@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
-from typing import NamedTuple
 
 from .algorithms import ALGORITHMS, PENALTY, SLIDING_COUNTER, SLIDING_LOG
 from .algorithms.concurrency import LEASE_SECONDS
@@ -13,6 +12,7 @@ from .limits import Limit, longest_queue
 from .patterns import any_match
 from .policy import Policy, covers_method
 from .rates import Period, Windows, parse_period
+from .values import value
 
 _MAX_PLANS = 1000
 _ONCE_A_SLIDING_COUNTER = 10_000  # Release 1.0.0 kept the usage of larger limits in a sliding counter.
@@ -27,6 +27,7 @@ class Rule:
         self.zone = zone
         self.is_shadow = policy.mode == "shadow"
         self.limits_only_concurrency = all(limit.in_flight for limit in policy.limits)
+        self.covers_all = policy.mode != "off" and not policy.methods and not policy.exclude
         self.tiers = frozenset(limit.tier for limit in policy.limits if limit.tier)
         self._plans: dict[object, tuple[Counter, ...]] = {}
 
@@ -129,7 +130,8 @@ class Rule:
         return any(rate and rate.amount > _ONCE_A_SLIDING_COUNTER for rate in rates)
 
 
-class Claim(NamedTuple):
+@value
+class Claim:
     """What one use asks of one rule."""
 
     rule: Rule
@@ -142,7 +144,7 @@ class Claim(NamedTuple):
     def without_slots(self) -> "Claim":
         for counter in self.counters:
             if counter.algorithm.holds_slot:
-                return self._replace(counters=without_slots(self.counters))
+                return replace(self, counters=without_slots(self.counters))
         return self
 
 

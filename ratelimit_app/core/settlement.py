@@ -1,16 +1,17 @@
 """What a use owes once it has ended, and the adjustments that bring its counters to that."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from .counters import WITNESS, Charge, Reading, refunds
 from .policy import NO_STATUS, Policy
+from .values import value
 
 # From a policy, and what was charged up front, to what is owed.
 Price = Callable[[Policy, int], int]
 
 
-class Ending(NamedTuple):
+@value
+class Ending:
     """How a use ended."""
 
     status: int = NO_STATUS  # What its client was answered.

@@ -13,12 +13,12 @@ from ..core.decision import Refused
 from ..core.policy import CLIENT_LEFT
 from ..core.settlement import Ending
 from ..policies.catalog import Catalog
-from ..policies.request_rules import Stage
+from ..policies.request_rules import NOTHING, Stage
 from ..runtime.limiter import limiter
 from ..usage.shutdown import flush_on_termination
 from .headers import add_headers
 from .refusals import arefusal_response, escaped_response, refusal_response, roll_back_request
-from .request_permit import ATTRIBUTE, RequestPermit
+from .request_permit import GUARDED, PERMIT, RequestPermit, State, open_permit
 from .streams import release_when_sent
 
 Result = TypeVar("Result")  # A response; or, from a Ninja operation, plain data.
@@ -35,21 +35,28 @@ _STATUSES = {
 def guard(
     request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Result]
 ) -> Result | HttpResponse:
-    permit, outermost = _enter(request, catalog)
+    state, outermost, permit = _enter(request, catalog, stage)
     response: Result | HttpResponse
     try:
-        response = view() if permit.admit(request, stage) else refusal_response(request, permit.decision)
-        if outermost and permit.deferred and _refused_afterwards(permit, request, response):
+        if permit is None or permit.admit(request, stage):
+            response = view()
+        else:
+            response = refusal_response(request, permit.decision)
+        permit = state.get(PERMIT) if outermost else None  # An inner stage may have opened it.
+        if permit and permit.deferred and _refused_afterwards(permit, request, response):
             response = refusal_response(request, permit.decision)
     except BaseException as error:
         if not outermost:
             raise
+        permit = open_permit(request, catalog)
         if not isinstance(error, Refused):
             _release_after_error(permit, error)
             raise
         roll_back_request()
         response = escaped_response(permit, error)
-    if outermost:
+    finally:
+        state[GUARDED] = not outermost
+    if permit:
         if ending := _ending_now(permit, response):
             permit.release(ending)
         add_headers(permit, response)
@@ -62,40 +69,45 @@ async def aguard(
     if not limiter().watches_signals:
         limiter().watches_signals = True
         flush_on_termination(limiter().recorder)
-    permit, outermost = _enter(request, catalog)
+    state, outermost, permit = _enter(request, catalog, stage)
     response: Result | HttpResponse
     try:
-        admitted = await permit.aadmit(request, stage)
-        response = await (view() if admitted else arefusal_response(request, permit.decision))
-        if (
-            outermost
-            and permit.deferred
-            and await sync_to_async(_refused_afterwards)(permit, request, response)
-        ):
+        if permit is None or await permit.aadmit(request, stage):
+            response = await view()
+        else:
+            response = await arefusal_response(request, permit.decision)
+        permit = state.get(PERMIT) if outermost else None
+        if permit and permit.deferred and await sync_to_async(_refused_afterwards)(permit, request, response):
             response = await arefusal_response(request, permit.decision)
     except (Exception, asyncio.CancelledError) as error:
         if not outermost:
             raise
+        permit = open_permit(request, catalog)
         if not isinstance(error, Refused):
             # In the request's own thread, so after a sync view that is still running for a client who left.
             await sync_to_async(_release_after_error)(permit, error)
             raise
         response = await sync_to_async(escaped_response)(permit, error)
-    if outermost:
+    finally:
+        state[GUARDED] = not outermost
+    if permit:
         if ending := _ending_now(permit, response):
             await permit.arelease(ending)
         add_headers(permit, response)
     return response
 
 
-def _enter(request: HttpRequest, catalog: Catalog) -> tuple[RequestPermit, bool]:
-    """The request's permit, and whether this guard is the outermost."""
+def _enter(request: HttpRequest, catalog: Catalog, stage: Stage) -> tuple[State, bool, RequestPermit | None]:
+    """The request's state, whether this guard is the outermost, and its permit if it needs one yet."""
     native = native_request(request)
-    permit = native.__dict__.get(ATTRIBUTE)
-    if permit is not None and permit.is_guarded:
-        return permit, False
-    permit = native.__dict__[ATTRIBUTE] = RequestPermit(native, limiter(), catalog)
-    return permit, True
+    state = native.__dict__
+    outermost = not state.get(GUARDED)
+    if outermost:
+        state[GUARDED], state[PERMIT] = True, None
+    permit = state[PERMIT]
+    if permit is None and (stage is not NOTHING or catalog.customers.networks.sizes):
+        permit = state[PERMIT] = RequestPermit(native, catalog)
+    return state, outermost, permit
 
 
 def _refused_afterwards(permit: RequestPermit, request: HttpRequest, response: object) -> bool:
@@ -109,11 +121,7 @@ def _refused_afterwards(permit: RequestPermit, request: HttpRequest, response: o
 
 
 def _ending_now(permit: RequestPermit, response: object) -> Ending | None:
-    """None if there is nothing to release, or if work remains that keeps its slots and may set its cost."""
-    permit.is_guarded = False
-    if not permit.is_engaged:
-        del permit.request.__dict__[ATTRIBUTE]
-        return None
+    """None if work remains to be done for the response, which keeps its slots and may yet set its cost."""
     if not isinstance(response, HttpResponseBase):
         return permit.end(200)
     if response.streaming or (permit.slots and not getattr(response, "is_rendered", True)):

@@ -64,9 +64,13 @@ def add_headers(permit: RequestPermit, response: object) -> None:
             if reset is not None:
                 table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
         if "draft-10" in styles:
+            is_alone = len(decision.readings) == 1
             item = f"{counter.header_name};r={decision.remaining}"
             table["ratelimit"] = "RateLimit", item if reset is None else f"{item};t={wait}"
-            table["ratelimit-policy"] = "RateLimit-Policy", _policies(decision)
+            table["ratelimit-policy"] = (
+                "RateLimit-Policy",
+                counter.header_policy if is_alone else _policies(decision),
+            )
     if "HTTP_ORIGIN" in request.META:
         response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names()]))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
@@ -17,9 +18,12 @@ from ..core.settlement import Ending
 from ..policies.catalog import Catalog
 from ..policies.customers import DENY
 from ..policies.request_rules import Deferred, RequestRule, Stage
-from ..runtime.limiter import Limiter
+from ..runtime.limiter import limiter
 
-ATTRIBUTE = "_ratelimit_permit"
+# Attributes of Django's own request.
+GUARDED = "_ratelimit_guarded"  # A guard is running, and will see to the release.
+PERMIT = "_ratelimit_permit"
+State = dict[str, Any]
 
 # authenticate() need not be given the request, so failed logins are traced through the context.
 failed_logins: ContextVar[list[bool]] = ContextVar("ratelimit_failed_logins")
@@ -28,26 +32,24 @@ failed_logins: ContextVar[list[bool]] = ContextVar("ratelimit_failed_logins")
 class RequestPermit(Permit):
     """`request` is Django's own. A stage may be given DRF's wrapper of it, which knows the caller."""
 
-    is_guarded = True  # A guard is running, and will see to the release.
-    is_engaged = False  # Some rule or entry has had to do with it.
-    deferred: tuple[Deferred, ...] = ()  # Rules that wait for DRF or Ninja to authenticate.
-    network = ""  # The allow or deny entry for its address.
-    failed_logins: Sequence[bool] = ()
-    own_status: int | None = None  # What the view answered, if a refusal then took its place.
-    escaped: Decision | None = None  # Of an api.Refused that the view did not catch.
-
-    def __init__(self, request: HttpRequest, limiter: Limiter, catalog: Catalog) -> None:
-        super().__init__(limiter.engine, limiter.journal, request)
-        self.request, self.catalog = request, catalog
+    def __init__(self, request: HttpRequest, catalog: Catalog) -> None:
+        process = limiter()
+        super().__init__(process.engine, process.journal, request)
+        self.request = request
+        self.catalog = catalog
+        self.deferred: tuple[Deferred, ...] = ()  # Rules that wait for DRF or Ninja to authenticate.
+        self.network = ""  # The allow or deny entry for its address.
+        self.failed_logins: list[bool] = []
+        self.own_status: int | None = None  # What the view answered, if a refusal then took its place.
+        self.escaped: Decision | None = None  # Of an api.Refused that the view did not catch.
+        failed_logins.set(self.failed_logins)
         if catalog.customers.networks.sizes:
             self.network = catalog.customers.access_for_address(client_address(request))
             if self.network == DENY:
-                self.is_engaged = True
                 self.block(address_key(request))
 
     def admit(self, request: HttpRequest, stage: Stage) -> bool:
-        if stage.now or stage.deferred:
-            self._engage(stage)
+        self.deferred += stage.deferred
         if stage.now and not self.blocked_subject:
             self.acquire(self.claims_of(request, stage.now))
             if self.decision.shadowed:
@@ -57,8 +59,7 @@ class RequestPermit(Permit):
     async def aadmit(self, request: HttpRequest, stage: Stage) -> bool:
         if stage.now and not isinstance(self.request, ASGIRequest):
             return await sync_to_async(self.admit)(request, stage)  # Under WSGI it still holds a thread.
-        if stage.now or stage.deferred:
-            self._engage(stage)
+        self.deferred += stage.deferred
         if stage.now and not self.blocked_subject:
             await self.aacquire(await self._aclaims_of(request, stage.now))
             if self.decision.shadowed:
@@ -83,18 +84,10 @@ class RequestPermit(Permit):
 
     def end(self, status: int) -> Ending:
         """Part from the request, or a cycle would keep both until the collector runs."""
-        attributes = self.request.__dict__
-        if attributes.get(ATTRIBUTE) is self:
-            del attributes[ATTRIBUTE]
+        state = self.request.__dict__
+        if state.get(PERMIT) is self:
+            state[PERMIT] = None
         return Ending(status, len(self.failed_logins), self.own_status)
-
-    def _engage(self, stage: Stage) -> None:
-        self.deferred += stage.deferred
-        if not self.is_engaged:
-            self.is_engaged = True
-            attempts: list[bool] = []
-            self.failed_logins = attempts
-            failed_logins.set(attempts)
 
     async def _aclaims_of(self, request: HttpRequest, rules: Sequence[RequestRule]) -> list[Claim]:
         """On the event loop, unless a session or the project's own code could block it."""
@@ -117,7 +110,20 @@ class RequestPermit(Permit):
 
 def permit_of(request: HttpRequest) -> RequestPermit | None:
     """The permit that the request has now, until its response has ended."""
-    return vars(native_request(request)).get(ATTRIBUTE)
+    return vars(native_request(request)).get(PERMIT)
+
+
+def is_guarded(request: HttpRequest) -> bool:
+    return vars(native_request(request)).get(GUARDED, False)
+
+
+def open_permit(request: HttpRequest, catalog: Catalog) -> RequestPermit:
+    """The permit that a running guard will release; or, if there is no guard, a new one for the caller to."""
+    native = native_request(request)
+    if not is_guarded(native):
+        return RequestPermit(native, catalog)
+    permit = vars(native)[PERMIT] = permit_of(native) or RequestPermit(native, catalog)
+    return permit
 
 
 def share_user_with_auser(request: HttpRequest) -> None:

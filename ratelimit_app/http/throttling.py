@@ -4,26 +4,24 @@ from collections.abc import Iterable
 
 from django.http import HttpRequest
 
-from ..callers.identity import native_request
 from ..conf import config
 from ..core.decision import UNLIMITED, Decision
 from ..core.policy import NO_STATUS
 from ..core.settlement import Ending
-from ..policies.catalog import Catalog
 from ..policies.paths import path_spellings
 from ..policies.request_rules import Stage
 from ..runtime.limiter import limiter
 from .refusals import Refusal
-from .request_permit import RequestPermit, permit_of
+from .request_permit import RequestPermit, is_guarded, open_permit
 
 
 def throttle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
     """`scopes` name policies that apply besides those that match."""
     if not config().ENABLED:
         return UNLIMITED
-    permit = _guarded_permit(request) or _own_permit(request, limiter().catalog())
+    permit = open_permit(request, limiter().catalog())
     permit.admit(request, _stage(permit, request, scopes))
-    if not permit.is_guarded:
+    if not is_guarded(request):  # As when a test calls the view itself.
         permit.release(_ending(permit))
     return permit.decision
 
@@ -31,23 +29,11 @@ def throttle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decisio
 async def athrottle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
     if not config().ENABLED:
         return UNLIMITED
-    permit = _guarded_permit(request) or _own_permit(request, await limiter().acatalog())
+    permit = open_permit(request, await limiter().acatalog())
     await permit.aadmit(request, _stage(permit, request, scopes))
-    if not permit.is_guarded:
+    if not is_guarded(request):
         await permit.arelease(_ending(permit))
     return permit.decision
-
-
-def _guarded_permit(request: HttpRequest) -> RequestPermit | None:
-    permit = permit_of(request)
-    return permit if permit and permit.is_guarded else None
-
-
-def _own_permit(request: HttpRequest, catalog: Catalog) -> RequestPermit:
-    """No guard will release it, as when a test calls the view itself."""
-    permit = RequestPermit(native_request(request), limiter(), catalog)
-    permit.is_guarded = False
-    return permit
 
 
 def _ending(permit: RequestPermit) -> Ending:

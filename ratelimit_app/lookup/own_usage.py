@@ -2,12 +2,12 @@
 
 from django.http import HttpRequest
 
-from ..callers.identity import caller_of, native_request
+from ..callers.identity import caller_of
 from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
 from ..conf import config
 from ..core.policy import Policy
 from ..core.rates import DAY
-from ..http.request_permit import RequestPermit, permit_of
+from ..http.request_permit import open_permit, permit_of
 from ..policies.declared import declared_policies
 from ..policies.discovery import all_rules
 from ..policies.request_rules import RequestRule
@@ -22,7 +22,7 @@ RECENT_DAYS = 30
 def usage_of(request: HttpRequest) -> dict[str, object]:
     """The caller's tier, limits and recent usage."""
     make_free(request)
-    permit = permit_of(request) or RequestPermit(native_request(request), limiter(), limiter().catalog())
+    permit = open_permit(request, limiter().catalog())
     catalog = permit.catalog
     rules = [rule for _, rule in sorted(all_rules(catalog.snapshot).items()) if _is_callers_own(rule)]
     claims = [

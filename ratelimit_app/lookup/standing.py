@@ -38,9 +38,9 @@ class Standing:
 def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     """The counters are shown even for a subject that an entry exempts or denies."""
     calls = []
-    for rule, subject, tier, *_ in claims:
-        counters = rule.counters(tier, catalog.overrides(rule, subject))
-        calls.append(Call(PEEK, charges_for(counters, subject, 0)))
+    for claim in claims:
+        counters = claim.rule.counters(claim.tier, catalog.overrides(claim.rule, claim.subject))
+        calls.append(Call(PEEK, charges_for(counters, claim.subject, 0)))
     return [_standing(*pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
 
 

@@ -14,6 +14,7 @@ from ..core.error_log import log_host_error
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import Policy, covers_method
+from ..core.values import value
 from . import declared
 from .paths import path_spellings
 from .request_rules import CostFunction, RequestRule, checked_cost, report_missing
@@ -35,7 +36,8 @@ class Shape(NamedTuple):
     in_flight: int | None
 
 
-class _Built(NamedTuple):
+@value
+class _Built:
     """A rule, and what it was built from."""
 
     saved: SavedRules
@@ -98,6 +100,8 @@ class Decoration:
         group = self.group or default_group
         rule = self.rule(group, saved)
         if rule is not None:
+            if rule.covers_all:
+                return rule
             paths = path_spellings(request.path_info) if rule.policy.exclude else ()
             return rule if rule.covers(request.method, paths) else None
         if not covers_method(self._policy.methods, request.method):

@@ -1,7 +1,6 @@
 """A rule joined to the functions that read its subject and its cost from a request."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from django.http import HttpRequest
 from django.utils import timezone
@@ -12,6 +11,7 @@ from ..core.error_log import log_error, log_host_error
 from ..core.policy import Policy
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule
+from ..core.values import value
 
 CostFunction = Callable[[HttpRequest], object]
 
@@ -62,7 +62,8 @@ def checked_cost(cost: object) -> int:
 Deferred = RequestRule | Callable[[HttpRequest], RequestRule | None]
 
 
-class Stage(NamedTuple):
+@value
+class Stage:
     """The rules that one entry point has for a request."""
 
     now: tuple[RequestRule, ...] = ()
@@ -78,6 +79,9 @@ class Stage(NamedTuple):
         """All that can be known without a request, by name."""
         known = [rule for rule in (*self.now, *self.deferred) if isinstance(rule, RequestRule)]
         return sorted(known, key=lambda rule: rule.name)
+
+
+NOTHING = Stage()
 
 
 def report_missing(name: str) -> None:

@@ -1,6 +1,7 @@
 """Which saved policies cover a request. The answer for a method and path is worked out once."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from django.http import HttpRequest
@@ -10,11 +11,10 @@ from ..core.matching import PatternIndex
 from ..core.patterns import spellings
 from .endpoints import anything_throttled, endpoint_for
 from .paths import Redirects, URLconf, prefix_languages, resolved
-from .request_rules import RequestRule, Stage, report_missing
+from .request_rules import NOTHING, RequestRule, Stage, report_missing
 
 MAX_CACHED = 2000
 MAX_CACHED_PATH = 300
-NOTHING = Stage()
 
 
 class _Site(NamedTuple):
@@ -80,9 +80,10 @@ class Router:
             found |= self._by_view.find([match.view_name])
             named = (self.named(scope, method, paths) for scope in (endpoint.scopes if endpoint else ()))
             found.update(filter(None, named))
-        if not found:
+        rules = [rule for rule in found if rule.covers(method, paths)]
+        if not rules:
             return NOTHING
-        rules = sorted((rule for rule in found if rule.covers(method, paths)), key=lambda rule: rule.name)
+        rules.sort(key=attrgetter("name"))
         if match and endpoint and endpoint.is_free:
             return _before_free_view(rules, match.view_name)
         return Stage.before_throttle(rules) if endpoint and endpoint.throttled else Stage(tuple(rules))

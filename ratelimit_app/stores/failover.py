@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from ..core.counters import DECIDE, ENFORCED, PEEK, RESET, SETTLE, Call, Charge, Reading, refunds
@@ -84,7 +85,7 @@ class Failover:
         if judge(readings).allowed:
             return readings
         self.run(SETTLE, refunds(readings))
-        return [reading._replace(taken=False) for reading in readings]
+        return [replace(reading, taken=False) for reading in readings]
 
     def _shard(self, key: str) -> str:
         if _WHOLE_STORE in self.breaker.down:
@@ -99,7 +100,11 @@ class Failover:
         """Whether the call can go to the shared store as it is."""
         if self.breaker.down or self.shared.sharded:
             return False
-        return operation == DECIDE or (operation == SETTLE and not any(charge.local for charge in charges))
+        if operation == SETTLE:
+            for charge in charges:
+                if charge.local:
+                    return False
+        return operation != RESET
 
     def _start(self, calls: Sequence[Call]) -> Exchange | None:
         return self.shared.start(calls) if all(self._is_plain(*call) for call in calls) else None
@@ -130,7 +135,7 @@ class Failover:
         return [next(local) if _fails_over(reading.charge) else reading for reading in readings]
 
     def _run_locally(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
-        return [reading._replace(store_failed=True) for reading in self._local.run(operation, charges)]
+        return [replace(reading, store_failed=True) for reading in self._local.run(operation, charges)]
 
 
 def _fails_over(charge: Charge) -> bool:

@@ -2,18 +2,6 @@
 -- ARGV[1] packs the operation and the time (0 for the server's), then a record for each key: what
 -- core/counters.py packs for a counter, its calendar window if it has one, and the charge.
 -- The reply packs a reading for each key.
--- Two plain loops, because Redis builds every function anew on each call.
-local DECIDE, SETTLE, RESET, RESTORE = 0, 2, 3, 4
-local ENFORCED, SHADOW, CARRIED = 0, 1, 3
-local FIXED, LOG, COUNTER, TOKEN, LEAKY, SLOTS, PENALTY = 1, 2, 3, 4, 5, 6, 7
-local FOUR, FIVE, PAIR = '<i8i8i8i8', '<i8i8i8i8i8', '<i8i8'
-local call, pack, unpack, fmod = redis.call, struct.pack, struct.unpack, math.fmod
-
-local operation, now, offset = unpack('<Bi8', ARGV[1])
-if now == 0 then
-  local time = call('TIME')
-  now = time[1] * 1000000 + time[2]
-end
 
 -- a * b / m as a quotient and a remainder, exact even when the product is too large for a double.
 local function muldiv(a, b, m)
@@ -26,18 +14,24 @@ local function muldiv(a, b, m)
   return whole * 2 + carry, left
 end
 
--- Read each counter as of now: (at, used, x, y) is its reading, and z and w are kept for the write.
-local counters, refused, carried = {}, false, 0
-local objecting, penalties -- By group, once anything is over.
-for i = 1, #KEYS do
+-- Reads the i-th counter, visits the rest, and only then writes it, because an error would roll nothing
+-- back. Redis builds every function and table anew on each call, so there are few of either.
+-- It returns the readings, whether the use is refused and, by group, what objects and what penalty is due.
+local function visit(i, offset, operation, now, carried, refused, objecting, penalties)
+  local DECIDE, SETTLE, RESET, RESTORE = 0, 2, 3, 4
+  local ENFORCED, SHADOW, CARRIED = 0, 1, 3
+  local FIXED, LOG, COUNTER, TOKEN, LEAKY, SLOTS, PENALTY = 1, 2, 3, 4, 5, 6, 7
+  local FOUR, FIVE, PAIR = '<i8i8i8i8', '<i8i8i8i8i8', '<i8i8'
+  local call, pack, unpack, fmod = redis.call, struct.pack, struct.unpack, math.fmod
+
+  -- Read the counter as of now: (at, used, x, y) is its reading, and z and w are kept for the write.
   local key = KEYS[i]
   local kind, role, group, amount, span, grain, window_start, window_end, cost, room, penalty, mark, following =
     unpack('<BBi8i8i8i8i8i8i8i8i8i8', ARGV[1], offset)
-  offset = following
   if window_end == 0 then
     window_end = now - fmod(now, span) + span
   elseif now < window_start or now >= window_end then
-    return pack('<i8', now) -- The caller's calendar window is not this clock's, so it will ask again.
+    return nil
   end
   local state = kind ~= LOG and kind ~= SLOTS and call('GET', key)
   local at, used, x, y, z, w = now, 0, 0, 0, 0, 0
@@ -95,22 +89,21 @@ for i = 1, #KEYS do
   end
 
   local total, objects = used + carried, false
-  carried = role == CARRIED and total or 0
   if total + cost > room and operation ~= SETTLE then
     if not objecting then objecting, penalties = {}, {} end
     objects = role <= SHADOW
     if objects then objecting[group], refused = true, refused or role == ENFORCED end
     if penalty > (penalties[group] or 0) then penalties[group] = penalty end
   end
-  counters[i] = { kind, role, group, amount, span, grain, cost, mark, objects, total, at, used, x, y, z, w }
-end
 
--- Write. Nothing above has, because an error would roll nothing back.
-local reply = ''
-for i = 1, #KEYS do
-  local key, c = KEYS[i], counters[i]
-  local kind, role, group, amount, span, grain, cost, mark = c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
-  local objects, total, at, used, x, y, z, w = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16]
+  local later = ''
+  if i < #KEYS then
+    carried = role == CARRIED and total or 0
+    later, refused, objecting, penalties =
+      visit(i + 1, following, operation, now, carried, refused, objecting, penalties)
+    if not later then return nil end
+  end
+
   local taken, charged_at, group_objects = false, at, objecting and objecting[group]
   if operation == DECIDE and kind == PENALTY then
     if used == 0 and group_objects and penalties[group] then
@@ -125,7 +118,7 @@ for i = 1, #KEYS do
   elseif operation == RESET then
     call('DEL', key)
   end
-  reply = reply .. pack('<i8i8i8i8i8BB', now, at, total, x, y, taken and 1 or 0, objects and 1 or 0)
+  local reading = pack('<i8i8i8i8i8BB', now, at, total, x, y, taken and 1 or 0, objects and 1 or 0)
 
   if taken then
     local state, expiry = false, at + span
@@ -189,5 +182,13 @@ for i = 1, #KEYS do
     local life = string.format('%d', math.floor((expiry - now) / 1000) + 1000)
     if state then call('SET', key, state, 'PX', life) else call('PEXPIRE', key, life) end
   end
+  return reading .. later, refused, objecting, penalties
 end
-return reply
+
+local operation, now, offset = struct.unpack('<Bi8', ARGV[1])
+if now == 0 then
+  local time = redis.call('TIME')
+  now = time[1] * 1000000 + time[2]
+end
+-- With no readings, the caller's calendar window was not this clock's. It is told the time, and asks again.
+return visit(1, offset, operation, now, 0, false) or struct.pack('<i8', now)

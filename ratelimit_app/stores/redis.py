@@ -29,6 +29,8 @@ pack_command = cast(Callable[[Words], bytes], hiredis.pack_command)  # Its stub 
 class ScriptStore(Store):
     """What a single server and a cluster share."""
 
+    connections: Connections | None = None  # If there is only one server.
+
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self._key_start = prefix + "{@"
@@ -45,8 +47,8 @@ class ScriptStore(Store):
         raise StoreError(str(error))
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
-        words = self.words(operation, charges)
-        (reply,) = self.connections_for(str(words[3])).send(pack_command(words), 1)
+        connections = self.connections or self.connections_for(self.prefix + charges[0].key)
+        (reply,) = connections.send(pack_command(self.words(operation, charges)), 1)
         return self.readings(charges, reply) or self._try_again(operation, charges, reply)
 
     def run_many(self, calls: Sequence[Call]) -> Sequence[Answer]:
@@ -89,10 +91,12 @@ class ScriptStore(Store):
     def words(self, operation: int, charges: Sequence[Charge]) -> Words:
         keys = []
         packed = _HEAD.pack(operation, self.clock() if self.clock else 0)
-        for counter, subject, cost, room, penalty, mark, _local in charges:
+        for charge in charges:
+            counter = charge.counter
             start, end = counter.windows.holding(clock.now() + self._skew) if counter.on_calendar else (0, 0)
-            keys.append(self._key_start + subject + counter.key_suffix)
-            packed += counter.script_arguments + _CHARGE.pack(start, end, cost, room, penalty, mark)
+            keys.append(self._key_start + charge.subject + counter.key_suffix)
+            packed += counter.script_arguments
+            packed += _CHARGE.pack(start, end, charge.cost, charge.room, charge.penalty, charge.mark)
         return b"EVALSHA", self._digest, len(keys), *keys, packed
 
     def _try_again(self, operation: int, charges: Sequence[Charge], reply: object) -> list[Reading]:
@@ -118,6 +122,8 @@ class ScriptStore(Store):
 
 class RedisStore(ScriptStore):
     """One server, perhaps found through Sentinel."""
+
+    connections: Connections
 
     def __init__(self, pool: ConnectionPool, prefix: str) -> None:
         super().__init__(prefix)

@@ -63,6 +63,7 @@ class Link:
         self._connection.connect()
         self.socket: socket.socket = self._connection._sock  # It has no public name.
         self.reader = hiredis.Reader()
+        self._buffer = bytearray(8192)
         if hasattr(select, "poll"):  # select() fails past 1,024 open files.
             (poller := select.poll()).register(self.socket, select.POLLIN)
             self.has_input: Callable[[], object] = partial(poller.poll, 0)
@@ -70,9 +71,9 @@ class Link:
             self.has_input = lambda: select.select([self.socket], [], [], 0)[0]
 
     def fill(self) -> None:
-        if not (received := self.socket.recv(65_536)):
+        if not (size := self.socket.recv_into(self._buffer)):
             raise ConnectionResetError("the server closed the connection")
-        self.reader.feed(received)
+        self.reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
 
     def close(self) -> None:
         self._connection.disconnect()

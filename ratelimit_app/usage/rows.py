@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from django.db import connections
@@ -11,6 +10,7 @@ from ..core.verdicts import Verdict
 from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
 from ..models.usage import Lead, Outcome, usage_database
+from .bulk import insert_rows
 from .transactions import log_transaction
 
 
@@ -33,7 +33,7 @@ _COLUMNS = (
     "time", "route", "view", "method", "status", "outcome", "asked", "policy", "subject", "tier",
     "store_failed", "lead", "requests", "cost", "wait_ms", "batch",
 )  # fmt: skip
-_ROWS_PER_INSERT = 60  # Under the 999 variables of older SQLite builds.
+_NO_LEAD, _LEADS_SUBJECT, _LEADS_REQUEST = Lead.values  # Plain numbers are quicker than the members.
 
 
 def new_batch_id() -> int:
@@ -44,15 +44,10 @@ def write_batch(batch: int, tally: Tally) -> None:
     """Plain SQL, because bulk_create would cost more than deciding the requests did."""
     rows = list(_rows(batch, tally))
     database = connections[usage_database()]
-    quote = database.ops.quote_name
-    insert = f"INSERT INTO {quote(RequestLog._meta.db_table)} ({', '.join(map(quote, _COLUMNS))}) VALUES "
-    marks = f"({', '.join(['%s'] * len(_COLUMNS))})"
     times = [event.second for event in tally]
-    with log_transaction(database), database.cursor() as cursor:
+    with log_transaction(database):
         PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
-        for start in range(0, len(rows), _ROWS_PER_INSERT):
-            page = rows[start : start + _ROWS_PER_INSERT]
-            cursor.execute(insert + ", ".join([marks] * len(page)), list(chain.from_iterable(page)))
+        insert_rows(database, RequestLog, _COLUMNS, rows)
 
 
 def was_written(batch: int) -> bool:
@@ -63,12 +58,13 @@ def was_written(batch: int) -> bool:
 def _rows(batch: int, tally: Tally) -> Iterator[Sequence[int | str]]:
     for (second, route, view, method, status, verdicts, is_request), (count, wait) in tally.items():
         request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status)
+        requests, wait_ms = int(count) if is_request else 0, round(wait * 1000)
         subjects: set[str] = set()
         for outcome, cost, asked, policy, subject, tier, failed in sorted(verdicts, key=_telling_first):
-            lead = Lead.NONE if subject in subjects else Lead.SUBJECT if subjects else Lead.REQUEST
+            lead = _NO_LEAD if subject in subjects else _LEADS_SUBJECT if subjects else _LEADS_REQUEST
             subjects.add(subject)
-            totals = (int(count) if is_request else 0, cost * int(count), round(wait * 1000))
-            yield *request, int(outcome), asked, policy, subject, tier, failed, lead.value, *totals, batch
+            totals = (requests, cost * int(count), wait_ms)
+            yield *request, outcome, asked, policy, subject, tier, failed, lead, *totals, batch
 
 
 def _telling_first(verdict: Verdict) -> tuple[int, int]:
