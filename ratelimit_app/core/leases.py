@@ -18,7 +18,7 @@ class Leases:
         self._held: WeakKeyDictionary[object, Sequence[Reading]] = WeakKeyDictionary()
         self._run_many = run_many
         self._lock = threading.Lock()
-        self._job = Periodic("leases", self._renew)
+        self._job = Periodic("leases", self.renew)
 
     def hold(self, holder: object, slots: Sequence[Reading]) -> None:
         with self._lock:
@@ -37,7 +37,7 @@ class Leases:
     def close(self) -> None:
         self._job.stop()
 
-    def _renew(self) -> float:
+    def renew(self) -> float:
         with self._lock:
             calls = [Call(SETTLE, [slot.adjustment(0)]) for slots in self._held.values() for slot in slots]
         self._run_many(calls)

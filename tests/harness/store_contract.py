@@ -153,3 +153,36 @@ def test_notes_can_be_claimed_once(desk):
     assert store.get_note("n") is None
     assert [store.set_note("n", value, 60, replace=False) for value in (b"1", b"2")] == [True, False]
     assert store.get_note("n") == b"1"
+
+
+def test_a_large_sliding_log_stays_small_and_errs_only_towards_refusing(desk):
+    log = rule("12000/m")
+    for tick in range(300):
+        assert desk.at(tick / 100).run(log, cost=40).allowed
+    assert desk.run(log, cost=4000).retry_after == pytest.approx(58, abs=0.07)
+    assert 3960 <= 12_000 - desk.at(61.995).remaining(log) <= 4000 + 6 * 40
+    hit = desk.run(log, cost=7)
+    desk.at(61.999).run(log, cost=5)
+    before = desk.remaining(log)
+    desk.refund(hit)
+    assert desk.remaining(log) == before + 7
+
+
+def test_a_refund_from_before_a_reset_creates_no_quota_in_a_large_log(desk):
+    log = rule("12000/h")
+    early = desk.run(log, cost=5)
+    desk.run(log, operation=RESET)
+    desk.at(0.1).passes(log, 3, cost=5)
+    desk.refund(early)
+    assert desk.remaining(log) == 11_985
+
+
+@pytest.mark.parametrize(("own", "cost"), [(0, 2000), (900, 200), (1000, 11_500)])
+def test_a_large_log_takes_over_from_a_sliding_counter(desk, own, cost):
+    desk.run(rule(("12000/m", "sliding_counter")), cost=11_000)
+    log = rule("12000/m")
+    assert desk.at(30).run(log, cost=own).remaining == 1000 - own
+    wait = desk.run(log, cost=cost).retry_after
+    assert 30 < wait < 90
+    assert desk.at(30.001 + wait).run(log, cost=cost).allowed
+    assert desk.at(200).remaining(log) == 12_000

@@ -1,6 +1,9 @@
 import pytest
+from django.contrib.auth import authenticate
+from django.http import HttpResponse
+from django.urls import path
 
-from ratelimit_app import api, signals
+from ratelimit_app import api, models, signals
 from ratelimit_app.core.limits import RATE_ALGORITHMS
 from tests.harness.calls import passes, policy, report, statuses
 
@@ -37,14 +40,14 @@ def test_server_errors_are_not_billed(each_store, limits, client, algorithm):
 
 
 @pytest.mark.parametrize(
-    ("path", "wrong", "right"),
+    ("url", "wrong", "right"),
     [("/login/", 200, 302), ("/admin/login/", 200, 302), ("/api-token/", 400, 200)],
 )
-def test_only_failed_logins_count(limits, client, member, path, wrong, right):
-    limits.policies(policy(where=f'paths = ["{path}"]', key="ip", methods=["POST"], count=["login_failed"]))
+def test_only_failed_logins_count(limits, client, member, url, wrong, right):
+    limits.policies(policy(where=f'paths = ["{url}"]', key="ip", methods=["POST"], count=["login_failed"]))
     member(is_staff=True)
-    assert statuses(client, path, 5, "post", data={"username": "sam", "password": "right"}) == [right] * 5
-    assert statuses(client, path, 3, "post", data={"username": "sam", "password": "no"}) == [
+    assert statuses(client, url, 5, "post", data={"username": "sam", "password": "right"}) == [right] * 5
+    assert statuses(client, url, 3, "post", data={"username": "sam", "password": "no"}) == [
         wrong,
         wrong,
         429,
@@ -106,7 +109,97 @@ def test_crossing_80_percent_is_signalled_once_a_period(each_store, limits, clie
 
 def test_a_login_view_that_no_login_policy_covers_is_named(limits, client, caplog):
     limits.policies(policy(where='views = ["login"]', count=["login_failed"]))
-    for path in ("/login/", "/de/login/", "/admin/login/"):
-        client.post(path, {"username": "sam", "password": "no"})
+    for url in ("/login/", "/de/login/", "/admin/login/"):
+        client.post(url, {"username": "sam", "password": "no"})
     assert [record.args for record in caplog.records] == [("admin:login",)]
     assert report("endpoint") == {"/login/": (2, 0, 2)}
+
+
+def test_a_call_has_no_status_so_its_charge_stays(limits):
+    limits.policies(policy("3/m", count=["login_failed"]))
+    assert sum(api.hit("api", "job").allowed for _ in range(50)) == 3
+
+
+@pytest.mark.parametrize("name", ["a-address", "z-address"])
+def test_an_allowed_user_is_exempt_only_where_a_policy_reads_the_user(limits, client, member, name):
+    limits.policies(policy("1/m", "m-user") + policy("3/m", name, key="ip"))
+    client.force_login(user := member())
+    models.AccessRule.objects.create(subject=f"user:{user.pk}", action="allow")
+    assert passes(client) == 3
+
+
+def test_a_penalty_starts_only_from_charges_that_were_kept(each_store, limits, client):
+    limits.policies(policy("3/h", count=["4xx"], penalty="2h"))
+    running = [client.get("/api/stream/") for _ in range(3)]
+    assert client.get("/api/plain/")["Retry-After"] == "3600"
+    for response in running:
+        list(response.streaming_content)
+    assert statuses(client, "/api/plain/?status=401", 4) == [401, 401, 401, 429]
+    assert client.get("/api/plain/")["Retry-After"] == "7200"
+    api.reset("api", "ip:127.0.0.1")
+    running = [client.get("/api/stream/") for _ in range(3)]
+    assert client.get("/api/plain/")["Retry-After"] == "3600"
+
+
+def test_each_failed_login_in_a_request_is_charged(settings, limits, caller):
+    def guess(request):
+        for _ in range(50):
+            authenticate(username="sam", password="guess")
+        return HttpResponse()
+
+    settings.ROOT_URLCONF = (path("api/", guess),)
+    limits.policies(policy("5/m", count=["login_failed"]))
+    assert statuses(caller, "/api/", 2) == [200, 429]
+    assert report() == {"api": (1, 1, 50)}
+
+
+@pytest.mark.parametrize("algorithm", COUNTING)
+def test_what_is_owed_after_its_window_has_gone_is_charged_now(each_store, limits, client, algorithm):
+    limits.policies(with_algorithm(algorithm, "100000/m"))
+    stream = client.get("/api/stream/?cost=500000")
+    limits.advance(125)
+    list(stream.streaming_content)
+    assert client.get("/api/plain/").status_code == 429
+
+
+def test_a_cost_settled_after_midnight_is_logged_on_the_day_that_it_counts_against(limits, client):
+    limits.policies(policy("100/d"))
+    stream = client.get("/api/stream/?cost=30")
+    limits.advance(86_400)
+    list(stream.streaming_content)
+    assert api.peek("api", "ip:127.0.0.1").remaining == 71
+    assert (report(), report("policy", "--since", "2030-01-08")) == ({"api": (1, 0, 30)}, {"api": (0, 0, 29)})
+
+
+def test_overlapping_streams_that_settle_past_80_percent_are_signalled(each_store, limits, client, heard):
+    limits.policies(policy("1000/month"))
+    warnings = heard(signals.quota_nearly_used)
+    for stream in [client.get("/api/stream/?cost=450") for _ in range(2)]:
+        list(stream.streaming_content)
+    client.get("/api/plain/")
+    assert [one["used"] for one in warnings] == [900]
+
+
+def test_raising_a_limit_past_10000_keeps_every_tiers_usage(each_store, limits):
+    def with_pro_at(amount):
+        rates = f'{{ rate = "5/h" }}, {{ tier = "pro", rate = "{amount}/h" }}'
+        limits.policies("[tiers.pro]\n" + policy(limits=rates))
+
+    with_pro_at(10_000)
+    api.hit("api", "large", 10_000, "pro"), api.hit("api", "small", 4)
+    with_pro_at(12_000)
+    assert [api.peek("api", "large", tier="pro").remaining, api.peek("api", "small").remaining] == [2000, 1]
+
+
+def test_a_refusal_is_forgotten_when_a_true_cost_gives_quota_back(limits, client):
+    limits.policies(policy("1/m"))
+    stream = client.get("/api/stream/?cost=0")
+    assert client.get("/api/plain/").status_code == 429
+    list(stream.streaming_content)
+    assert client.get("/api/plain/").status_code == 200
+
+
+def test_a_trusted_proxies_of_none_is_the_default(settings, limits, client):
+    settings.RATELIMIT = {"TRUSTED_PROXIES": None}
+    limits.policies(policy())
+    assert passes(client) == 2

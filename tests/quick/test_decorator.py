@@ -1,11 +1,15 @@
 import pytest
 from asgiref.sync import async_to_sync
+from django.core.cache import cache
 from django.http import Http404, HttpResponse
 from django.template import engines
-from django.template.response import SimpleTemplateResponse
+from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.test import AsyncRequestFactory
+from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.decorators.cache import cache_page, never_cache
+from ninja_extra import NinjaExtraAPI, api_controller, http_get
 
 from ratelimit_app import api
 from ratelimit_app.core.errors import InvalidPolicy
@@ -21,7 +25,9 @@ def ok(request):
 
 
 def admitted(view, request, count=6):
-    return sum(view(request).status_code == 200 for _ in range(count))
+    found = [view(request).status_code for _ in range(count)]
+    assert set(found) <= {200, 429}
+    return found.count(200)
 
 
 def per_caller(group, request):
@@ -235,3 +241,77 @@ def test_a_rate_function_that_never_returns_still_limits(limits, rf, caplog):
     view = ratelimit("broken", rate=lambda group, request: 1 / 0, algorithm="leaky_bucket", burst=50)(ok)
     assert admitted(view, rf.get("/"), 70) == 60
     assert "raised ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("between", [lambda view: view, never_cache], ids=["touching", "apart"])
+def test_stacked_penalties_apply_in_either_order(each_store, limits, rf, order, between):
+    limited = [ratelimit("both", rate="100/h", penalty="1h"), ratelimit("both", rate="2/s", penalty="15m")]
+    outer, inner = limited[::order]
+    view = outer(between(inner(ok)))
+    assert admitted(view, rf.get("/")) == 2
+    limits.advance(5)
+    assert view(rf.get("/"))["Retry-After"] == "895"
+
+
+def test_a_top_up_is_refunded_with_the_first_charge(each_store, limits, rf):
+    inner = ratelimit("twice", rate="10/m", cost=3, count=["4xx"])(ok)
+    outer = ratelimit("twice", rate="10/m", count=["4xx"])(never_cache(inner))
+    assert outer(rf.get("/")).status_code == 200
+    assert api.peek("twice", "ip:127.0.0.1").remaining == 10
+
+
+def test_the_name_of_a_group_reaches_all_its_decorators(limits, rf, caplog):
+    @ratelimit("mixed", key="ip", rate="10/m")
+    @ratelimit("mixed", key="global", rate="20/m")
+    def view(request):
+        api.set_cost(request, 4, "mixed")
+        api.set_cost(request, 9, "mixt")
+        return HttpResponse()
+
+    view(rf.get("/"))
+    assert [api.peek("mixed", subject).remaining for subject in ("ip:127.0.0.1", "global")] == [6, 16]
+    assert [record.args for record in caplog.records] == [("mixt",)]
+
+
+def test_the_request_can_be_a_named_argument(limits, rf):
+    view = ratelimit(rate="2/m")(ok)
+    assert [view(request=rf.get("/")).status_code for _ in range(3)] == [200, 200, 429]
+    with pytest.raises(TypeError, match="finds no request"):
+        view("a string")
+
+
+def test_a_ninja_extra_controller(settings, limits, client):
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "ninja_extra"]
+
+    @api_controller("")
+    class Items:
+        @http_get("/{number}")
+        @ratelimit(key="ip", rate="2/m")
+        def item(self, number: int):
+            return {"number": number}
+
+    ninja = NinjaExtraAPI(urls_namespace="extra")
+    ninja.register_controllers(Items)
+    settings.ROOT_URLCONF = (path("", ninja.urls),)
+    assert passes(client, "/7") == 2
+
+
+def test_a_page_with_a_slot_can_be_cached(settings, limits, client):
+    def page(request, name):
+        return TemplateResponse(request, engines["django"].from_string("made"))
+
+    cache.clear()
+    settings.MIDDLEWARE = []
+    settings.ROOT_URLCONF = (path("<name>", cache_page(60)(ratelimit(in_flight=1)(page))),)
+    answers = [client.get(url) for url in ("/a", "/a", "/b")]
+    assert [(answer.content, "RateLimit" in answer) for answer in answers] == [(b"made", False)] * 3
+
+
+@pytest.mark.parametrize("argument", ["key", "rate", "cost"])
+def test_an_async_function_is_an_error_at_import(argument):
+    async def function(*arguments):
+        return 1
+
+    with pytest.raises(TypeError, match=f"A {argument} function must be a plain function"):
+        ratelimit(**{"rate": "1/m", argument: function})

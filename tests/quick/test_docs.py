@@ -10,7 +10,7 @@ from celery import current_app
 from django.core.checks import run_checks
 from django.urls import path
 
-from ratelimit_app import api, conf
+from ratelimit_app import api, conf, models
 from tests.harness.calls import command, passes, report, statuses
 from tests.harness.docs import examples
 from tests.harness.live import ROOT
@@ -121,12 +121,13 @@ def test_the_tenants_recipe(follow, client, member):
 
 def test_the_celery_recipe(follow, monkeypatch):
     shop = follow("recipes.md", "Calls made by a Celery task")
-    sent, waits = [], []
+    sent, retried = [], []
     shop.send_to_provider = sent.append
-    monkeypatch.setattr(shop.send_sms, "retry", lambda countdown: waits.append(countdown) or RuntimeError())
-    for number in range(12):
-        shop.send_sms.apply([number])
-    assert (sent, [1 <= wait <= 2 for wait in waits]) == (list(range(10)), [True, True])
+    monkeypatch.setattr(shop.send_sms, "retry", lambda exc, **options: retried.append(exc) or RuntimeError())
+    shop.send_sms.apply(["first"])
+    models.Override.objects.create(subject="provider:main", policy=models.Policy.objects.get(), rate="0/d")
+    shop.send_sms.apply(["second"])
+    assert (sent, [type(error) for error in retried]) == (["first"], [api.Refused])
 
 
 def test_a_view_written_for_django_ratelimit(follow, settings, client):

@@ -1,7 +1,10 @@
 """DRF, Ninja and the usage endpoint."""
 
 import pytest
+from django.conf.urls.i18n import i18n_patterns
+from django.core.cache import cache
 from django.urls import path
+from django.views.decorators.cache import cache_page
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.authtoken.models import Token
 from rest_framework.exceptions import AuthenticationFailed
@@ -10,8 +13,10 @@ from rest_framework.test import APIRequestFactory
 from ratelimit_app import api, models
 from ratelimit_app.callers import identity
 from ratelimit_app.decorators import ratelimit
+from ratelimit_app.models.usage import Outcome
+from tests.conftest import redis_cache
 from tests.harness.calls import passes, policy, report, statuses
-from tests.site import apis
+from tests.site import apis, views
 
 VIEWS = ["/api/drf/", "/api/ninja/sync", "/api/ninja/async"]
 PLANS = "[tiers.free]\ndefault = true\n[tiers.pro]\n" + policy(
@@ -165,3 +170,76 @@ def test_the_usage_endpoint_passes_on_an_authenticators_own_error(limits, client
 
     monkeypatch.setattr(TokenAuthentication, "authenticate", expired)
     assert client.get("/ratelimit/usage/").json() == {"detail": "Expired.", "code": "token_not_valid"}
+
+
+def test_a_view_that_skips_its_throttles_is_still_refused_before_it_runs(settings, limits, client, token):
+    ran = []
+
+    class Careless(apis.Orders):
+        def check_throttles(self, request):
+            pass
+
+        def post(self, request):
+            ran.append(True)
+            return self.get(request)
+
+    before = dict(vars(Careless))
+    settings.ROOT_URLCONF = (path("api/", Careless.as_view()),)
+    limits.policies(PLANS)
+    assert passes(client, "/api/", method="post", headers=token()) == len(ran) == 3
+    assert vars(Careless) == before
+
+
+def test_a_cached_answer_is_not_charged_as_anonymous(settings, limits, client, token):
+    cache.clear()
+    settings.ROOT_URLCONF = (path("api/", cache_page(60)(apis.Orders.as_view())),)
+    limits.policies(PLANS)
+    assert passes(client, "/api/", headers=token()) == 10
+
+
+@pytest.mark.parametrize("url", ["/api/drf", "/api/plain"])
+def test_djangos_redirect_to_a_final_slash_is_free(settings, limits, client, token, url):
+    settings.MIDDLEWARE = ["django.middleware.common.CommonMiddleware", *settings.MIDDLEWARE]
+    limits.policies(PLANS)
+    headers = token(tier="pro")
+    if url == "/api/plain":
+        client.force_login(Token.objects.get().user)
+    assert passes(client, url, headers=headers, follow=True) == 5
+    assert passes(client.__class__(), "/api/nothing", status=404) == 2
+
+
+def test_djangos_redirect_to_a_language_is_free(settings, limits, client):
+    settings.ROOT_URLCONF = tuple(i18n_patterns(path("api/", views.plain)))
+    limits.policies(policy("4/m"))
+    assert passes(client, "/api/", follow=True) == 4
+
+
+@pytest.mark.parametrize("url", ["/api/drf/", "/api/ninja/sync", "/api/plain/", "/free/"])
+def test_a_denied_network_is_recorded_once_and_as_no_policys_refusal(limits, caller, url):
+    limits.policies(PLANS + policy("9/m", "by-address", key="ip"))
+    models.AccessRule.objects.create(subject="net:127.0.0.0/8")
+    assert caller.get(url).status_code == 403
+    assert (report(), report("subject")) == ({}, {"ip:127.0.0.1": (0, 1, 0)})
+    assert list(models.RequestLog.objects.values_list("outcome", "status")) == [(Outcome.BLOCKED, 403)]
+
+
+def test_the_usage_endpoint_spends_nothing_of_an_address_policy(settings, redis, limits, caller):
+    settings.CACHES = redis_cache(redis.url)
+    limits.policies(policy(where='paths = ["/*"]', key="ip"))
+
+    def remaining():
+        return caller.get("/ratelimit/usage/").json()["policies"][0]["limits"][0]["remaining"]
+
+    assert [remaining(), passes(caller), remaining()] == [2, 2, 0]
+    before = redis.calls("evalsha")
+    assert passes(caller) == redis.calls("evalsha") - before == 0  # The refusal is still remembered.
+
+
+def test_the_usage_endpoint_is_no_place_to_guess_tokens(limits, client, token):
+    limits.policies(policy(where='paths = ["/*"]', key="ip", count=["401"]))
+    headers = token()
+    assert (
+        client.get("/ratelimit/usage/", headers=headers).json()["policies"][0]["limits"][0]["remaining"] == 2
+    )
+    assert passes(client, "/ratelimit/usage/", status=401, headers={"Authorization": "Token guess"}) == 2
+    assert client.get("/ratelimit/usage/", headers=headers).status_code == 429

@@ -287,3 +287,23 @@ def test_an_edit_reloads_only_its_own_subject(redis_site):
         print(catalog().snapshot is snapshot, catalog().customers.overrides.rows["key:7"] is row)
     """)
     assert printed.split() == ["9", "5", "True", "True"]
+
+
+def test_celery_workers_share_a_rate_and_a_cap(redis_site, redis):
+    site = redis_site
+    site.settings["CELERY_BROKER_URL"] = redis.url
+    site.policies(policy(name="provider", where="", limits='{ rate = "5/s" }, { in_flight = 2 }'))
+    worker = site.celery("worker", "--concurrency=4", "--loglevel=info", "--without-mingle")
+    tasks = Celery(broker=redis.url, set_as_current=False)
+    before = redis.calls("evalsha")
+    for number in range(20):
+        tasks.send_task("tests.site.tasks.call_provider", [0.3 if number < 6 else 0.01])
+    eventually(lambda: len(site.marks()) == 20)
+    calls = sorted(json.loads(mark) for mark in site.marks())
+    admissions = [admitted for admitted, _, _, _ in calls]
+    assert min(later - earlier for earlier, later in zip(admissions, admissions[5:], strict=False)) >= 10**6
+    assert max(sum(start <= at < end for _, start, end, _ in calls) for _, at, _, _ in calls) == 2
+    assert len({pid for *_, pid in calls}) == 4
+    assert redis.calls("evalsha") - before < 20 * 8
+    worker.stop()
+    assert (site.report()["provider"]["allowed"], site.report()["provider"]["refused"]) == (20, 0)
