@@ -57,16 +57,16 @@ def draw(seed):
     plans = [
         Plan(
             name=f"p{number}",
-            key=dice.choice(["ip", "user", "global"]),
-            daily=dice.choice([6, 15, 40]),
-            per_minute=dice.choice([0, 3, 8]),
-            in_flight=dice.choice([0, 0, 1, 2]),
+            key=key,
+            daily=dice.choice([8, 20, 40]),
+            per_minute=dice.choice([0, 3, 5, 8]),
+            in_flight=dice.choice([0, 0, 0, 2]),
             cost=dice.choice([1, 1, 2]),
-            counts_only_2xx=dice.random() < 0.4,
-            penalty=dice.choice([0, 0, 90]),
+            counts_only_2xx=dice.random() < 0.5,
+            penalty=dice.choice([0, 90]),
             shadow=number > 0 and dice.random() < 0.25,
         )
-        for number in range(dice.randint(1, 3))
+        for number, key in enumerate(dice.sample(["ip", "user", "global"], dice.randint(2, 3)))
     ]
     steps = []
     for _ in range(30):
@@ -78,7 +78,7 @@ def draw(seed):
                 address=f"192.0.2.{dice.randint(1, 2)}",
                 status=status,
                 true_cost=dice.choice([None, None, None, 0, 4]),
-                open_for=dice.choice([0, 0, 1, 3]) if status != 500 else 0,
+                open_for=dice.choice([0, 0, 2, 4]) if status != 500 else 0,
             )
         )
     return plans, steps

@@ -58,11 +58,11 @@ def play(entry, steps, limits):
     return reference, seen
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_entry_point_against_the_reference(settings, limits, own_declarations, monkeypatch, kind, seed):
     monkeypatch.setattr(gc, "collect", int)  # No stream is dropped here, and looking for them is slow.
-    plans, steps = draw(seed // 2 * len(KINDS) + KINDS.index(kind))
+    plans, steps = draw(seed // 2)
     # Each scenario runs twice: the second time async, with its names and its decorators in reverse order.
     is_async, order = seed % 2 == 1, -1 if seed % 2 else 1
     plans = [replace(plan, name=f"p{order * number + 5}") for number, plan in enumerate(plans)]
