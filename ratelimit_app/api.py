@@ -10,7 +10,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.http import HttpRequest
 
 from . import models
-from .callers.identity import caller_behind
+from .callers.accounts import Account
 from .callers.keys import can_count
 from .callers.subjects import as_subject
 from .conf import config
@@ -32,6 +32,7 @@ from .stores.base import StoreError
 from .usage import calendar
 
 __all__ = [
+    "Account",
     "Decision",
     "Refused",
     "StoreError",
@@ -220,7 +221,8 @@ def _claims(
     rules = _rules(catalog, policy, subject)
     if not holds_slots and all(rule.limits_only_concurrency for rule in rules):
         raise ValueError(f"Policy {policy!r} limits only concurrency, which needs an end. Use api.acquire.")
-    claims, caller, network = [], caller_behind(subject), catalog.network_of(subject)
+    claims, network = [], catalog.network_of(subject)
+    caller = None if tier else limiter().accounts.caller_behind(catalog, subject)
     for rule in rules:
         if rule.policy.mode != "off":
             claim = catalog.claim(rule, subject, cost, caller, network, tier or "")

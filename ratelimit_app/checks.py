@@ -10,11 +10,12 @@ from django.utils.module_loading import import_string
 
 from . import models
 from .callers.identity import is_async
+from .callers.routes import middleware_names, middleware_position
+from .callers.tenants import lives_in_tenants
 from .conf import config, unknown_entries
 from .http.headers import header_names
 from .policies.discovery import missing_policies
 from .policies.endpoints import Route, endpoints, routes, view_class_of
-from .policies.paths import middleware_names
 from .policies.storage import policy_database, rows
 from .runtime.limiter import limiter
 from .runtime.store import NO_STORE, NoSharedStore
@@ -26,6 +27,8 @@ _MUST_COME_FIRST = {
     "AuthenticationMiddleware": "or every user is counted as an anonymous address",
     "RemoteUserMiddleware": "or its users are counted as anonymous addresses",
     "LocaleMiddleware": "or URL names do not match translated URLs",
+    "MethodOverrideMiddleware": "or an overridden method may be counted as POST",
+    "TenantMainMiddleware": "or tenants' users share their counters",
     "CorsMiddleware": "or browsers cannot read a 429, and preflights are charged",
 }
 
@@ -63,12 +66,6 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
     return found
 
 
-def middleware_position() -> int | None:
-    return next(
-        (index for index, names in enumerate(middleware_names()) if "RateLimitMiddleware" in names), None
-    )
-
-
 @_check()
 def check_middleware(**kwargs: object) -> Iterator[CheckMessage]:
     position = middleware_position()
@@ -82,6 +79,22 @@ def check_middleware(**kwargs: object) -> Iterator[CheckMessage]:
     for name, reason in _MUST_COME_FIRST.items():
         if any(name in names for names in middleware_names()[position + 1 :]):
             yield Error(f"RateLimitMiddleware must come after {name}, {reason}.", id="ratelimit_app.E005")
+
+
+@_check()
+def check_callers(**kwargs: object) -> Iterator[CheckMessage]:
+    if "CLIENT_IP_HEADER" in getattr(settings, "RATELIMIT", {}) and config().TRUSTED_PROXIES is None:
+        yield Error(
+            'RATELIMIT["CLIENT_IP_HEADER"] is never read, because any client could have written it.',
+            hint='Set RATELIMIT["TRUSTED_PROXIES"] too.',
+            id="ratelimit_app.E011",
+        )
+    if lives_in_tenants("ratelimit_app"):
+        yield Error(
+            "Policies are read from the public schema, so those that a tenant saved would limit nothing.",
+            hint='List "ratelimit_app" in SHARED_APPS only.',
+            id="ratelimit_app.E012",
+        )
 
 
 @_check()

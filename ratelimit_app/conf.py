@@ -1,6 +1,7 @@
 """The RATELIMIT setting, checked and with its defaults."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
@@ -24,6 +25,7 @@ class Config:
     STORE_URL: str | None = None
     STORE_TIMEOUT: float = 0.25
     TRUSTED_PROXIES: list[str] | int | None = None  # None, unlike [], means that nobody has thought about it.
+    CLIENT_IP_HEADER: str = "X-Forwarded-For"
     TIER_RESOLVER: str | None = None
     KEYS: dict[str, str] = field(default_factory=dict)
     HEADERS: tuple[str, ...] = HEADER_STYLES
@@ -33,6 +35,11 @@ class Config:
     REPORT_RETENTION_DAYS: int = 730
     MAX_WAITING: int = 4
     METRICS_TOKEN: str | None = field(default=None, repr=False)
+
+    @cached_property
+    def client_ip_variable(self) -> str:
+        """Its name in request.META, by which it may be given too."""
+        return "HTTP_" + self.CLIENT_IP_HEADER.strip().upper().replace("-", "_").removeprefix("HTTP_")
 
     @cached_property
     def trusted_networks(self) -> Networks[bool]:
@@ -76,6 +83,10 @@ _FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
     "STORE_URL": (_text_or_none, "a URL"),
     "STORE_TIMEOUT": (_seconds, "a number of seconds above 0"),
     "TRUSTED_PROXIES": (_proxies, 'a list of networks, such as ["10.0.0.0/8"], or a number of hops'),
+    "CLIENT_IP_HEADER": (
+        lambda value: isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value.strip(), re.ASCII)),
+        'the name of one header, such as "X-Real-IP"',
+    ),
     "TIER_RESOLVER": (_text_or_none, "a dotted path"),
     "KEYS": (_keys, "a dict of lower-case names, other than the built-in keys, to dotted paths"),
     "HEADERS": (

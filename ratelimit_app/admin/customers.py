@@ -11,8 +11,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
-from ..callers.keys import can_count
-from ..callers.subjects import network_subject
+from ..callers.keys import can_count, gives
+from ..callers.subjects import ADDRESSES, network_subject
 from ..callers.users import find_subject
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
@@ -80,7 +80,7 @@ class OverrideForm(LimitFieldsForm):
             return
         rule = limiter().catalog().snapshot.rules.get(policy.name)
         is_routed = rule and (rule.policy.paths or rule.policy.views)  # Code can pass any subject.
-        if rule and is_routed and rule.policy.key and not can_count(rule.policy.key, subject):
+        if rule and is_routed and rule.policy.key and not _sees(rule.policy.key, subject):
             message = _("This policy counts by %s, so it never sees that subject.") % " + ".join(
                 rule.policy.key
             )
@@ -90,6 +90,12 @@ class OverrideForm(LimitFieldsForm):
                 raise ValidationError(
                     _("This subject already has an override of that period in this policy.")
                 )
+
+
+def _sees(keys: tuple[str, ...], subject: str) -> bool:
+    """As its whole subject, or as the user or account in a list of keys."""
+    is_a_part = not subject.startswith(ADDRESSES) and any(gives(key, subject) for key in keys)
+    return is_a_part or can_count(keys, subject)
 
 
 def _other_overrides(subject: str, policy: models.Policy, own_id: Any) -> list[Limit]:

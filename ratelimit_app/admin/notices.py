@@ -1,17 +1,18 @@
 """What an operator should know before trusting the policies or the numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from django.db import DatabaseError
 from django.utils.formats import date_format
 from django.utils.translation import gettext as _
 
-from ..callers.set_up import UNTRUSTED_PROXY
-from ..checks import middleware_position
+from ..callers import set_up
+from ..callers.routes import middleware_position
 from ..conf import config
 from ..core.rates import DAY
 from ..models import Notice, PendingBatch, RequestLog
+from ..policies.discovery import all_rules
 from ..runtime.limiter import limiter
 from ..runtime.store import NoSharedStore
 from ..stores.base import StoreError
@@ -40,11 +41,30 @@ def set_up_notices() -> Iterator[str]:
         yield _("The counter store is down. Each policy is following its rule for that.")
     elif (outage := posted.get(notices.STORE_FAILED)) and outage.time > calendar.now() - DAY:
         yield _("The counter store failed at %s, and is up now.") % when(outage.time)
-    if UNTRUSTED_PROXY in posted and config().TRUSTED_PROXIES is None:
+    yield from _about_callers(posted)
+
+
+def _about_callers(posted: Mapping[str, Notice]) -> Iterator[str]:
+    """Set-ups under which clients share a counter."""
+    if set_up.UNTRUSTED_PROXY in posted and config().TRUSTED_PROXIES is None:
         yield _(
             'Requests arrive through a proxy, but RATELIMIT["TRUSTED_PROXIES"] is unset, '
             "so all its clients share one address and one limit."
         )
+    if (seen := posted.get(set_up.NO_ADDRESS)) and seen.time > calendar.now() - DAY:
+        template = _(
+            "A request at %(time)s had no client address, and all such requests share one limit. A proxy must "
+            'be in RATELIMIT["TRUSTED_PROXIES"] and send %(header)s, or the header that '
+            'RATELIMIT["CLIENT_IP_HEADER"] names.'
+        )
+        yield template % {"time": when(seen.time), "header": config().CLIENT_IP_HEADER}
+    rules = all_rules(limiter().catalog().snapshot).values() if posted else ()
+    for name, key in sorted((rule.name, key) for rule in rules for key in rule.policy.key if ":" in key):
+        if set_up.key_missing(key) in posted and set_up.key_found(key) not in posted:
+            template = _(
+                "No request has had %(key)s, so the policy “%(policy)s” counts by address. Is it misspelt?"
+            )
+            yield template % {"key": key, "policy": name}
 
 
 def usage_notices() -> Iterator[str]:

@@ -97,7 +97,7 @@ class PolicyAdmin(BaseAdmin):
         (_("Who is counted"), {"fields": ["key", "by_address"]}),
         (
             _("Charging and outages"),
-            {"fields": ["cost", "count", "penalty", "on_store_failure"], "classes": ["collapse"]},
+            {"fields": ["cost", "costs", "count", "penalty", "on_store_failure"], "classes": ["collapse"]},
         ),
     ]
 

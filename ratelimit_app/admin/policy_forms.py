@@ -16,9 +16,10 @@ from ..core.policy import MAX_NAME, METHODS, SETTINGS, Policy
 from ..models.policies import LIMIT_FIELDS
 from ..policies.endpoints import routes
 from .base import shown_on
-from .widgets import ListField, WithChoices
+from .widgets import CostsField, ListField, WithChoices
 
 BY_ADDRESS = "-by-address"
+_OFFERED_KEYS = ["ip", "network", "global", "view", "url:pk", "header:X-Api-Key", "get:key", "post:username"]
 
 
 class LimitFieldsForm(forms.ModelForm):
@@ -87,7 +88,7 @@ class PolicyForm(forms.ModelForm):
     key = ListField(
         label=_("Count by"),
         help_text=_(
-            "Who gets a counter; several make a pair. Empty: as the decorator says, else user_or_ip."
+            "Who gets a counter. Several make a pair: user_or_ip, view counts each endpoint apart. Empty: as the decorator says, else user_or_ip."
         ),
     )
     by_address = forms.CharField(
@@ -96,6 +97,12 @@ class PolicyForm(forms.ModelForm):
         help_text=_(
             "A client can invent header, query and body values, and get a fresh counter for each. "
             "A rate here, such as 100/min, adds a second policy that counts the same requests by address."
+        ),
+    )
+    costs = CostsField(
+        label=_("Cost by URL name"),
+        help_text=_(
+            "One a line, such as api:export* = 50. The highest that matches wins over the cost above."
         ),
     )
     count = ListField(
@@ -118,7 +125,7 @@ class PolicyForm(forms.ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         names = {route.name: route.pattern for route in routes() if not route.name.startswith("admin:")}
-        keys = ["user_or_ip", "ip", "global", "header:X-Api-Key", "get:key", "post:username", *config().KEYS]
+        keys = dict.fromkeys(["user_or_ip", *config().KEYS, *_OFFERED_KEYS])
         self._offer(
             "views", _("Add a URL name…"), [(name, f"{name} — {names[name]}") for name in sorted(names)]
         )

@@ -45,13 +45,13 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
     current = all_rules(known.snapshot).get(name, proposed)
 
     def overrides(subject: str) -> Any:
-        return known.overrides(current, subject) if subject in known.customers.overrides.rows else ()
+        return known.overrides(current, subject)
 
     before = refusals(current, traffic, overrides)
-    if typed.cost != current.policy.cost:
-        asked = 1 if typed.cost is None else typed.cost
+    if (typed.cost, typed.costs) != (current.policy.cost, current.policy.costs):
         traffic = [
-            row._replace(asked=asked, cost=row.cost if row.each != row.asked else 0) for row in traffic
+            row._replace(asked=proposed.cost_of_view(row.view), cost=row.cost if row.each != row.asked else 0)
+            for row in traffic
         ]
     after = refusals(proposed, traffic, overrides)
     worst = sorted(

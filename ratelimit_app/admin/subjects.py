@@ -15,7 +15,7 @@ from django.views.decorators.http import require_POST
 
 from .. import api, models
 from ..callers.subjects import as_subject, network_subject
-from ..callers.users import suggest_usernames
+from ..callers.users import suggest_names
 from ..core.policy import METHODS
 from ..lookup import subjects as lookup
 from ..lookup.urls import matching_rules
@@ -33,7 +33,9 @@ _PICKS_USERS = ["view_subject"] + [
 
 
 class WhoForm(forms.Form):
-    who = forms.CharField(label=_("Username, address or API key"), max_length=2000, widget=subject_input())
+    who = forms.CharField(
+        label=_("Username, account, address or API key"), max_length=2000, widget=subject_input()
+    )
 
 
 class MatchForm(forms.Form):
@@ -83,7 +85,10 @@ class SubjectAdmin(ReadOnlyAdmin):
         if match.is_valid():
             ids = limiter().catalog().snapshot.policy_ids
             try:
-                matches = [(rule.policy, ids.get(rule.name)) for rule in matching_rules(**match.cleaned_data)]
+                matches = [
+                    (rule.policy, ids.get(rule.name), cost)
+                    for rule, cost in matching_rules(**match.cleaned_data)
+                ]
             except ValueError:
                 match.add_error("url", _("That is not a URL or a path."))
         profiles = [self.describe(lookup.profile(subject)) for subject in subjects]
@@ -168,4 +173,4 @@ class SubjectAdmin(ReadOnlyAdmin):
 
     def suggest(self, request: Any) -> JsonResponse:
         start = request.POST.get("start", "").strip()
-        return JsonResponse(suggest_usernames(start) if start and start.isprintable() else [], safe=False)
+        return JsonResponse(suggest_names(start) if start and start.isprintable() else [], safe=False)

@@ -37,6 +37,33 @@ class ListField(forms.CharField):
         return str(self.prepare_value(initial) or "").split() != str(data or "").split()
 
 
+class CostsField(ListField):
+    """A table of costs, typed as a URL name and a number on each line."""
+
+    _LINE = re.compile(r"""["']?([^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)([0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,20}),?""")
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(lines=True, **kwargs)
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return "\n".join(f"{name} = {cost}" for name, cost in sorted(value.items()))
+        return value
+
+    def clean(self, value: Any) -> dict[str, int]:  # type: ignore[override]
+        costs = {}
+        for line in super().clean(value):
+            match = self._LINE.fullmatch(line[:600])
+            if not match:
+                raise ValidationError(
+                    _("“%s” is not a URL name and a whole number, such as search = 5.") % line[:80]
+                )
+            if match[1] in costs:
+                raise ValidationError(_("“%s” has two costs.") % match[1])
+            costs[match[1]] = int(match[2].replace(",", ""))
+        return costs
+
+
 class WithChoices(forms.Widget):
     """A text box, and a menu whose choice admin.js adds to it."""
 
@@ -68,7 +95,9 @@ class SubjectField(forms.CharField):
         kwargs.setdefault("label", _("Subject"))
         kwargs.setdefault(
             "help_text",
-            _("A username, an address, an API key that has been used, or a subject such as tenant:acme."),
+            _(
+                "A username, an account, an address, an API key that has been used, or a subject such as org:17."
+            ),
         )
         super().__init__(widget=subject_input(), max_length=2000, **kwargs)
 

@@ -1,45 +1,62 @@
 """The client's address, behind any proxies that the settings trust."""
 
+import re
 from functools import lru_cache
 
 from django.http import HttpRequest
 
 from ..conf import config
-from ..core.addresses import Networks, address_subject, parse_address
-from .set_up import UNTRUSTED_PROXY, report_mistake
+from ..core.addresses import Networks, parse_address
+from . import set_up
 
 _PRIVATE = Networks.of(
     ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "::1", "fc00::/7"]
 )
 _MAX_HOPS = 32
+_FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
 _PROXY_IS_UNTRUSTED = (
     'Requests come through a proxy, but RATELIMIT["TRUSTED_PROXIES"] is unset, '
     "so all its clients share one address and one limit."
 )
+_HAS_NO_ADDRESS = (
+    "A request came with no client address, so it shares a limit with all such requests. "
+    'Check RATELIMIT["TRUSTED_PROXIES"], and that the proxy sends RATELIMIT["CLIENT_IP_HEADER"].'
+)
 
 _parsed_peer = lru_cache(maxsize=2048)(parse_address)
-_subject_of = lru_cache(maxsize=2048)(address_subject)
-
-
-def address_key(request: HttpRequest) -> str:
-    return _subject_of(client_address(request))
 
 
 def client_address(request: HttpRequest) -> bytes | None:
     meta, trusted = request.META, config().TRUSTED_PROXIES
     peer = _parsed_peer(meta.get("REMOTE_ADDR") or "")
-    if trusted:
-        # Each proxy appends the address that it saw, so only the right-hand end can be believed.
-        hops = meta.get("HTTP_X_FORWARDED_FOR", "").rsplit(",", _MAX_HOPS)
-        if isinstance(trusted, int):
-            return (len(hops) >= trusted and parse_address(hops[-trusted])) or peer
-        while hops and _is_in(config().trusted_networks, peer) and (earlier := parse_address(hops.pop())):
-            peer = earlier
-    elif trusted is None:
-        is_forwarded = "HTTP_X_FORWARDED_FOR" in meta or "HTTP_X_REAL_IP" in meta or "HTTP_FORWARDED" in meta
-        if is_forwarded and _is_in(_PRIVATE, peer):
-            report_mistake(UNTRUSTED_PROXY, _PROXY_IS_UNTRUSTED)
+    if trusted and (isinstance(trusted, int) or _is_in(config().trusted_networks, peer)):
+        if client := _forwarded_address(meta.get(config().client_ip_variable, "")):
+            return client
+        set_up.report(set_up.NO_ADDRESS, _HAS_NO_ADDRESS)
+        return peer
+    is_forwarded = "HTTP_X_FORWARDED_FOR" in meta or "HTTP_X_REAL_IP" in meta or "HTTP_FORWARDED" in meta
+    if trusted is None and is_forwarded and _is_in(_PRIVATE, peer):
+        set_up.report(set_up.UNTRUSTED_PROXY, _PROXY_IS_UNTRUSTED)
+    elif peer is None:
+        set_up.report(set_up.NO_ADDRESS, _HAS_NO_ADDRESS)
     return peer
+
+
+def _forwarded_address(header: str) -> bytes | None:
+    """Each proxy appends the address that it saw, so only the right-hand end can be believed."""
+    settings, hops = config(), header.rsplit(",", _MAX_HOPS)
+    if settings.client_ip_variable == "HTTP_FORWARDED":
+        hops = [found[1] if (found := _FORWARDED_FOR.search(hop[-500:])) else "" for hop in hops]
+    elif settings.client_ip_variable != "HTTP_X_FORWARDED_FOR":
+        return parse_address(hops[-1])
+    if isinstance(count := settings.TRUSTED_PROXIES, int):
+        return parse_address(hops[-count]) if len(hops) >= count else None
+    client = None
+    while hops and (earlier := parse_address(hops.pop())):
+        client = earlier
+        if not _is_in(settings.trusted_networks, client):
+            break
+    return client
 
 
 def _is_in(networks: Networks[bool], address: bytes | None) -> bool:

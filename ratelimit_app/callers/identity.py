@@ -1,34 +1,137 @@
 """Who is calling."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
-from django.contrib.auth import get_user_model
 from django.core.exceptions import SynchronousOnlyOperation
-from django.db.models import Model
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from ..conf import config
-from ..core.digests import digest
+from ..core.addresses import address_subject
 from ..core.error_log import log_error, log_host_error
 from ..core.values import value
+from .accounts import Account, Details
+from .addresses import client_address
+from .credentials import client_of, owner_of
 from .subjects import readable, user_subject
 
 imported: Callable[[str], Callable[..., object]] = cache(import_string)
+_subject_of_address = lru_cache(maxsize=2048)(address_subject)
 
 
 @value
 class Caller:
-    """Whoever is behind a use."""
+    """Whoever is behind a use, and what the project's own code said of their tier."""
 
-    subject: str | None  # None for someone who is not signed in.
-    tier: str = ""  # What the project's own code said.
+    subject: str | None  # The user or client that is signed in.
+    resolved_tier: str = ""  # From TIER_RESOLVER.
+    account: str | None = None  # The subject of its account, which counts as signed in too.
+    account_tier: str = ""
 
 
 SIGNED_OUT = Caller(None)
+
+
+class Visitor:
+    """One stage's view of a request. It asks the project's code each question once."""
+
+    __slots__ = ("_accounts", "_resolved_tier", "_signed_in_as", "given", "is_ambiguous", "request")
+
+    def __init__(self, request: HttpRequest) -> None:
+        self.request = request
+        self.given: dict[str, Details] = {}  # What is to be remembered, by subject.
+        self.is_ambiguous = False  # Its body could be read in more than one way.
+        self._accounts: dict[str, Account | str | None] = {}
+        self._signed_in_as: str | None = None
+        self._resolved_tier: str | None = None
+
+    def address(self) -> str:
+        return _subject_of_address(client_address(self.request))
+
+    def user(self) -> str | None:
+        """The subject of whoever is signed in."""
+        if self._signed_in_as is None:
+            self._signed_in_as = self._find_user() or ""
+        return self._signed_in_as or None
+
+    def named(self, key: str) -> str | None:
+        """The subject that a KEYS function gives."""
+        if key not in self._accounts:
+            found = ask_host(f"The key {key}", lambda: imported(config().KEYS[key])(self.request))
+            self._accounts[key] = found if isinstance(found, Account) or found is None else str(found)
+        found = self._accounts[key]
+        return readable(key, found.id if isinstance(found, Account) else found) if found else None
+
+    def caller(self, named_keys: tuple[str, ...], reads_user: bool) -> Caller | None:
+        """For a rule whose KEYS functions have been asked. None if the rule needs no caller."""
+        user = self.user() if reads_user else None
+        for key in named_keys:
+            account, subject = self._accounts[key], self.named(key)
+            if subject and isinstance(account, Account):
+                details = Details.of(account.tier or self._resolve_tier(), account.renews, account.name)
+                self.given[subject] = details
+                return Caller(user, "", subject, details.tier)
+        if not reads_user:
+            return None
+        if user is None:
+            return SIGNED_OUT
+        if not config().TIER_RESOLVER:
+            return Caller(user)
+        details = self.given[user] = Details.of(self._resolve_tier())
+        if len(named_keys) == 1 and (subject := self.named(named_keys[0])):
+            self.given[subject] = details
+        return Caller(user, details.tier)
+
+    def _resolve_tier(self) -> str:
+        if self._resolved_tier is None:
+            resolver = config().TIER_RESOLVER
+            instead = "the tier comes from assignments instead"
+            tier = resolver and ask_host(resolver, lambda: imported(resolver)(self.request), instead)
+            self._resolved_tier = str(tier or "")
+        return self._resolved_tier
+
+    def _find_user(self) -> str | None:
+        try:
+            return self._authenticated_as(self.request)
+        except SynchronousOnlyOperation:
+            raise  # It is tried again in a thread.
+        except Exception as error:  # The database may be down; the view can still decide what that means.
+            log_host_error("request.user", error, "the request counts as anonymous")
+            return None
+
+    def _authenticated_as(self, request: HttpRequest) -> str | None:
+        # Ninja leaves what it authenticated in `auth` alone. On DRF's request that is a property.
+        auth = request.__dict__.get("auth")
+        if auth and (subject := owner_of(auth)):
+            return subject
+        user = getattr(request, "user", None)
+        if user is not None and user.is_authenticated and user.pk is not None:
+            return user_subject(user.pk)
+        if getattr(request, "successful_authenticator", None):
+            auth = getattr(request, "auth", None)
+        elif not auth or auth is True or getattr(auth, "is_authenticated", None) is False:
+            return None  # The last two are how a Ninja operation lets anybody in.
+        if subject := client_of(auth, request):
+            return subject
+        template = (
+            "request.auth is a %s, which names no caller, so its address is counted. Use a KEYS function."
+        )
+        log_error(template, type(auth).__name__)
+        return self.address()
+
+
+def ask_host(
+    name: str, function: Callable[[], object], instead: str = "the request is counted by its address"
+) -> object:
+    """What the project's own code returns, or None if it raises."""
+    try:
+        return function()
+    except Exception as error:
+        log_host_error(name, error, instead)
+        return None
 
 
 def is_async(function: object) -> bool:
@@ -41,62 +144,6 @@ def is_async(function: object) -> bool:
 def native_request(request: HttpRequest) -> HttpRequest:
     """Django's own request, from DRF's wrapper."""
     return request.__dict__.get("_request", request)
-
-
-def caller_of(request: HttpRequest) -> Caller:
-    subject = signed_in_as(request)
-    if subject is None:
-        return SIGNED_OUT
-    resolver = config().TIER_RESOLVER
-    try:
-        return Caller(subject, str((resolver and imported(resolver)(request)) or ""))
-    except Exception as error:
-        log_host_error(str(resolver), error, "the tier comes from assignments instead")
-        return Caller(subject)
-
-
-def caller_behind(subject: str) -> Caller:
-    """For where there is no request: an address is not signed in, and any other subject is."""
-    return SIGNED_OUT if subject.startswith("ip:") else Caller(subject)
-
-
-def signed_in_as(request: HttpRequest) -> str | None:
-    try:
-        # Ninja leaves what it authenticated in `auth` alone. DRF's request wraps another, and sets `user`.
-        auth = request.__dict__.get("auth")
-        if auth and (subject := _ninja_caller(auth)):
-            return subject
-        user = getattr(request, "user", None)
-        if user is not None and user.is_authenticated:
-            return user_subject(user)
-        if isinstance(auth, str | int) and not isinstance(auth, bool):
-            return f"auth:{digest(str(auth))}"
-        if isinstance(auth, Model):
-            return readable(auth._meta.label_lower, auth.pk)
-        if auth and auth is not True:
-            log_error(
-                "request.auth is a %s, which names no caller. Key the policy by a KEYS function.",
-                type(auth).__name__,
-            )
-        return None
-    except SynchronousOnlyOperation:
-        raise  # It is tried again in a thread.
-    except Exception as error:  # The database may be down; the view can still decide what that means.
-        log_host_error("request.user", error, "the request counts as anonymous")
-        return None
-
-
-def _ninja_caller(auth: object) -> str | None:
-    if isinstance(auth, get_user_model()):
-        return user_subject(auth)
-    if isinstance(auth, Mapping):  # A token's claims.
-        if (key := auth.get("user_id")) is not None:
-            return readable("user", key)
-        return readable("sub", auth["sub"]) if auth.get("sub") else None
-    if (key := getattr(auth, "user_id", None)) is not None:  # A token model; its user need not be fetched.
-        return readable("user", key)
-    user = getattr(auth, "user", None)
-    return user_subject(user) if isinstance(user, get_user_model()) else None
 
 
 def has_session(request: HttpRequest) -> bool:

@@ -9,6 +9,7 @@ from ninja.errors import HttpError, Throttled
 from ninja.operation import AsyncOperation, Operation
 from ninja.throttling import BaseThrottle
 
+from ..callers.bodies import AmbiguousBody
 from ..core.decision import Decision
 from ..http.refusals import Refusal
 from ..http.throttling import athrottle, throttle
@@ -33,14 +34,20 @@ def _checked(operation: Operation, request: HttpRequest) -> HttpResponse | None:
     error, scopes = _run_checks(operation, request), _scopes(operation)
     if error or not scopes:
         return error
-    return _refusal(operation, request, throttle(request, scopes))
+    try:
+        return _refusal(operation, request, throttle(request, scopes))
+    except AmbiguousBody as fault:
+        return operation.api.on_exception(request, HttpError(400, str(fault)))
 
 
 async def _achecked(operation: AsyncOperation, request: HttpRequest) -> HttpResponse | None:
     error, scopes = await _arun_checks(operation, request), _scopes(operation)
     if error or not scopes:
         return error
-    return _refusal(operation, request, await athrottle(request, scopes))
+    try:
+        return _refusal(operation, request, await athrottle(request, scopes))
+    except AmbiguousBody as fault:
+        return operation.api.on_exception(request, HttpError(400, str(fault)))
 
 
 def _scopes(operation: Operation) -> list[str | None]:

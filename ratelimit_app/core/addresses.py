@@ -31,6 +31,12 @@ def address_subject(address: bytes | None) -> str:
     return f"ip:{inet_ntop(AF_INET6, address[:8] + bytes(8))}/64"
 
 
+def wider_network(address: bytes) -> str:
+    if address.startswith(_IPV4):
+        return f"{inet_ntoa(address[12:15] + bytes(1))}/24"
+    return f"{inet_ntop(AF_INET6, address[:6] + bytes(10))}/48"
+
+
 def parse_network(text: str) -> tuple[int, int]:
     """The number of host bits, and the value of the other bits. Raises ValueError."""
     network = ipaddress.ip_network(text.strip(), strict=False)

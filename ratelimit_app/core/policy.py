@@ -36,6 +36,7 @@ class Policy:
     methods: tuple[str, ...] = ()
     key: tuple[str, ...] = ()  # Empty: the decorator's, else user_or_ip.
     cost: int | None = None  # None: the decorator's, else 1.
+    costs: tuple[tuple[str, int], ...] = ()  # By pattern of URL names, in order of pattern.
     mode: str = "enforce"
     on_store_failure: str = "local"
     count: tuple[str, ...] = ()
@@ -56,6 +57,9 @@ class Policy:
             require_choice("methods", method, METHODS)
         if self.cost is not None:
             require_number("cost", self.cost, 0, MAX_AMOUNT)
+        _check_items("costs", tuple(pattern for pattern, _ in self.costs))
+        for _, cost in self.costs:
+            require_number("costs", cost, 0, MAX_AMOUNT)
         if self.penalty:
             parse_period(self.penalty, "penalty")
         for field in _TIDY_ITEM:
@@ -73,7 +77,8 @@ class Policy:
     def settings(self) -> dict[str, object]:
         """Everything but the name and the limits, as models and files hold it."""
         values = {name: getattr(self, name) for name in SETTINGS}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+        lists = {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
+        return values | lists | {"costs": dict(self.costs)}
 
 
 SETTINGS = tuple(field.name for field in fields(Policy) if field.name not in ("name", "limits"))
@@ -89,16 +94,30 @@ def require_name(name: str, longest: int) -> None:
 
 
 def covers_method(methods: tuple[str, ...], method: str | None) -> bool:
-    return not methods or method in methods or (method == "HEAD" and "GET" in methods)
+    if not methods:
+        return True
+    method = (method or "").upper()  # Middleware that overrides it may not have.
+    return method in methods or (method == "HEAD" and "GET" in methods)
 
 
 def _tidy(field: str, value: object) -> object:
+    if field == "costs":
+        return _tidy_costs(value or {})
     if field not in _TIDY_ITEM:
         return value.strip().lower() if isinstance(value, str) else value
     if not isinstance(value, str | list | tuple):
         raise InvalidPolicy(field, gettext_noop("%(value)s is not a list."), value=shown(value))
     items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
     return tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
+
+
+def _tidy_costs(costs: object) -> tuple[tuple[str, object], ...]:
+    if not isinstance(costs, dict):
+        raise InvalidPolicy("costs", gettext_noop("%(value)s is not a table of costs."), value=shown(costs))
+    tidied = {str(pattern).strip(): cost for pattern, cost in costs.items()}
+    if len(tidied) < len(costs):
+        raise InvalidPolicy("costs", gettext_noop("A URL name has two costs."))
+    return tuple(sorted(tidied.items()))
 
 
 def _tidy_key(key: str) -> str:
@@ -133,6 +152,7 @@ _ITEM_FORMS = {
     "count": (_OUTCOME, gettext_noop("%(value)s is not a status such as 401 or 2xx, nor login_failed.")),
 }
 _ITEM_FORMS["exclude"] = _ITEM_FORMS["paths"]
+_ITEM_FORMS["costs"] = _ITEM_FORMS["views"]
 
 
 def _check_items(field: str, items: tuple[str, ...]) -> None:

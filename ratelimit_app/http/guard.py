@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 
-from ..callers.identity import native_request
+from ..callers.identity import Visitor, native_request
 from ..core.decision import Refused
 from ..core.policy import CLIENT_LEFT
 from ..core.settlement import Ending
@@ -117,7 +117,8 @@ def _refused_afterwards(permit: RequestPermit, request: HttpRequest, response: o
     if not was_turned_away or not permit.decision.allowed:
         return False
     permit.own_status = status
-    return not permit.reserve(permit.claims_of(request, permit.take_deferred(request)), patience=0).allowed
+    claims = permit.claims_of(Visitor(request), permit.take_deferred(request))
+    return not permit.reserve(claims, patience=0).allowed
 
 
 def _ending_now(permit: RequestPermit, response: object) -> Ending | None:

@@ -9,8 +9,9 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 
-from ..callers.addresses import address_key, client_address
-from ..callers.identity import caller_of, has_session, native_request
+from ..callers.addresses import client_address
+from ..callers.bodies import AmbiguousBody, body_size
+from ..callers.identity import Visitor, has_session, native_request
 from ..core.decision import Decision
 from ..core.permit import Permit
 from ..core.rules import Claim
@@ -24,6 +25,7 @@ from ..runtime.limiter import limiter
 GUARDED = "_ratelimit_guarded"  # A guard is running, and will see to the release.
 PERMIT = "_ratelimit_permit"
 State = dict[str, Any]
+_MAX_BODY_ON_LOOP = 10_000
 
 # authenticate() need not be given the request, so failed logins are traced through the context.
 failed_logins: ContextVar[list[bool]] = ContextVar("ratelimit_failed_logins")
@@ -46,14 +48,15 @@ class RequestPermit(Permit):
         if catalog.customers.networks.sizes:
             self.network = catalog.customers.access_for_address(client_address(request))
             if self.network == DENY:
-                self.block(address_key(request))
+                self.block(Visitor(request).address())
 
     def admit(self, request: HttpRequest, stage: Stage) -> bool:
         self.deferred += stage.deferred
         if stage.now and not self.blocked_subject:
-            self.acquire(self.claims_of(request, stage.now))
-            if self.decision.shadowed:
-                self._flag(request, stage.now)
+            visitor = Visitor(request)
+            self.acquire(self.claims_of(visitor, stage.now))
+            if self.decision.shadowed or visitor.is_ambiguous:
+                self._follow_up(visitor, stage.now)
         return self.decision.allowed
 
     async def aadmit(self, request: HttpRequest, stage: Stage) -> bool:
@@ -61,20 +64,22 @@ class RequestPermit(Permit):
             return await sync_to_async(self.admit)(request, stage)  # Under WSGI it still holds a thread.
         self.deferred += stage.deferred
         if stage.now and not self.blocked_subject:
-            await self.aacquire(await self._aclaims_of(request, stage.now))
-            if self.decision.shadowed:
-                self._flag(request, stage.now)
+            visitor = Visitor(request)
+            await self.aacquire(await self._aclaims_of(visitor, stage.now))
+            if self.decision.shadowed or visitor.is_ambiguous:
+                self._follow_up(visitor, stage.now)
         return self.decision.allowed
 
-    def claims_of(self, request: HttpRequest, rules: Sequence[RequestRule]) -> list[Claim]:
-        """Reads the request and changes nothing, so it can be run again in a thread."""
-        claims, caller = [], None
+    def claims_of(self, visitor: Visitor, rules: Sequence[RequestRule]) -> list[Claim]:
+        """It charges nothing, so it can be run again in a thread."""
+        claims = []
         for rule in rules:
-            if rule.reads_user and caller is None:
-                caller = caller_of(request)
-            cost = rule.computed_cost(request) if rule.cost_function else rule.cost
-            its_caller = caller if rule.reads_user else None
-            claims.append(self.catalog.claim(rule, rule.subject_of(request), cost, its_caller, self.network))
+            subject = rule.subject_of(visitor)
+            caller = visitor.caller(rule.named_keys, rule.reads_user) if rule.needs_identity else None
+            cost = rule.cost_of(visitor.request) if rule.cost_varies else rule.cost
+            claims.append(self.catalog.claim(rule, subject, cost, caller, self.network))
+        if visitor.given:
+            limiter().accounts.note(self.catalog, visitor.given)
         return claims
 
     def take_deferred(self, request: HttpRequest) -> tuple[RequestRule, ...]:
@@ -89,23 +94,29 @@ class RequestPermit(Permit):
             state[PERMIT] = None
         return Ending(status, len(self.failed_logins), self.own_status)
 
-    async def _aclaims_of(self, request: HttpRequest, rules: Sequence[RequestRule]) -> list[Claim]:
-        """On the event loop, unless a session or the project's own code could block it."""
+    async def _aclaims_of(self, visitor: Visitor, rules: Sequence[RequestRule]) -> list[Claim]:
+        """On the event loop, unless a session, a large body or the project's own code could block it."""
+        request = visitor.request
         for rule in rules:
-            if rule.runs_host_code or (rule.reads_user and has_session(request)):
+            is_slow_to_read = rule.reads_body and not 0 < body_size(request) < _MAX_BODY_ON_LOOP
+            if rule.runs_host_code or is_slow_to_read or (rule.reads_user and has_session(request)):
                 break
         else:
             try:
-                return self.claims_of(request, rules)
+                return self.claims_of(visitor, rules)
             except SynchronousOnlyOperation:
                 pass
-        claims = await sync_to_async(self.claims_of)(request, rules)
+        claims = await sync_to_async(self.claims_of)(visitor, rules)
         share_user_with_auser(request)
         return claims
 
-    def _flag(self, request: HttpRequest, rules: Sequence[RequestRule]) -> None:
+    def _follow_up(self, visitor: Visitor, rules: Sequence[RequestRule]) -> None:
         if any(rule.only_flags and rule.name in self.decision.shadowed for rule in rules):
-            vars(request)["limited"] = True
+            vars(visitor.request)["limited"] = True
+        if visitor.is_ambiguous and self.decision.allowed:  # It has been counted by its address.
+            raise AmbiguousBody(
+                "The rate limiter cannot tell which value the view would read from this body."
+            )
 
 
 def permit_of(request: HttpRequest) -> RequestPermit | None:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from django.http import HttpRequest
 
+from ..callers.routes import path_spellings
 from ..conf import config
 from ..core.decision import UNLIMITED, Decision
 from ..core.policy import NO_STATUS
 from ..core.settlement import Ending
-from ..policies.paths import path_spellings
 from ..policies.request_rules import Stage
 from ..runtime.limiter import limiter
 from .refusals import Refusal
@@ -45,7 +45,7 @@ def _stage(permit: RequestPermit, request: HttpRequest, scopes: Iterable[str | N
     for scope in filter(None, scopes):
         # The middleware has seen a view's own scope already, unless the view works it out for each request.
         if all(rule.name != scope for rule in (*rules, *(claim.rule for claim in permit.claims))):
-            paths = path_spellings(request.path_info)
+            paths = path_spellings(request.path_info, match=request.resolver_match)
             if rule := permit.catalog.snapshot.router.named(scope, request.method, paths):
                 rules += (rule,)
     return Stage(rules)

@@ -2,11 +2,11 @@
 
 from django.http import HttpRequest
 
-from ..callers.identity import caller_of
-from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
-from ..conf import config
+from ..callers.identity import Visitor
+from ..callers.keys import kind_of
 from ..core.policy import Policy
 from ..core.rates import DAY
+from ..core.rules import Claim
 from ..http.request_permit import open_permit, permit_of
 from ..policies.declared import declared_policies
 from ..policies.discovery import all_rules
@@ -25,25 +25,25 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
     permit = open_permit(request, limiter().catalog())
     catalog = permit.catalog
     rules = [rule for _, rule in sorted(all_rules(catalog.snapshot).items()) if _is_callers_own(rule)]
-    claims = [
-        claim
-        for claim in permit.claims_of(request, rules)
-        # Leave out a policy whose header was not sent.
-        if not (
-            claim.subject.startswith("ip:") and any(kind_of(key).is_sent for key in claim.rule.policy.key)
-        )
-    ]
+    visitor = Visitor(request)
+    claims = [claim for claim in permit.claims_of(visitor, rules) if not _lacks_its_value(claim)]
     since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
     # Not for header keys: a caller could send anybody's value.
-    own_subject = compile_key(DEFAULT_KEY).subject_of(request)
-    own = {own_subject, *(one.subject for one in claims if one.subject.partition(":")[0] in config().KEYS)}
+    own = {
+        claim.subject for claim in claims if not any(kind_of(key).is_sent for key in claim.rule.policy.key)
+    }
+    named_keys = tuple(dict.fromkeys(key for rule in rules for key in rule.named_keys))
+    caller = visitor.caller(named_keys, reads_user=True)
+    named = (caller and caller.account) or next(filter(None, map(visitor.named, named_keys)), None)
+    account = visitor.given.get(named or "")
     recent = {
         (subject, row["policy"]): row
         for subject in own
         for row in Report(since=since, subject=subject).rows("policy")
     }
     return {
-        "tier": catalog.tier_of(own_subject, caller_of(request)).name or None,
+        "tier": catalog.tier_of(named or visitor.user() or visitor.address(), caller).name or None,
+        "account": (account and account.name) or None,
         "since": calendar.local(since).date().isoformat(),
         "policies": [
             _describe(
@@ -74,8 +74,12 @@ def _is_callers_own(rule: RequestRule) -> bool:
     policy = rule.policy
     if not policy.key and (in_code := declared_policies().get(rule.name)) and not in_code.key:
         return False  # A decorator's key function cannot be called from here.
-    is_shared_or_unsent = any(key == "global" or key.startswith(("get:", "post:")) for key in policy.key)
-    return policy.mode == "enforce" and not is_shared_or_unsent
+    return policy.mode == "enforce" and all(kind_of(key).is_callers_own for key in policy.key)
+
+
+def _lacks_its_value(claim: Claim) -> bool:
+    """A header that was not sent."""
+    return claim.subject.startswith("ip:") and any(kind_of(key).is_sent for key in claim.rule.policy.key)
 
 
 def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, object]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ..callers.routes import path_spellings, resolved
 from ..core.patterns import glob
 from ..core.policy import Policy
 from ..policies.endpoints import routes
-from ..policies.paths import path_spellings, resolved
 
 
 def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:
@@ -17,7 +17,8 @@ def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:
         literal, *rest = re.split(r"[<(\[\\.?*+]", route.pattern.removesuffix("$"), maxsplit=1)
         starts.update((spelling, bool(rest)) for spelling in path_spellings(literal))
     for policy in policies:
-        names = [name for name in policy.views if not any(glob(name)(route.name) for route in known)]
+        wanted = dict.fromkeys([*policy.views, *dict(policy.costs)])
+        names = [name for name in wanted if not any(glob(name)(route.name) for route in known)]
         paths = [path for path in policy.paths if not _may_match(path, starts)]
         yield from ((policy.name, pattern) for pattern in names + paths)
 

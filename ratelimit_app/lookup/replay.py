@@ -4,13 +4,14 @@ from array import array
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from django.http import HttpRequest, QueryDict
+from django.urls import ResolverMatch
 
-from ..callers.identity import SIGNED_OUT, Caller
+from ..callers.identity import Caller, Visitor
 from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
+from ..callers.routes import resolved, route_of
 from ..callers.subjects import readable
 from ..core.clock import SECOND
 from ..core.permit import Permit
@@ -18,7 +19,6 @@ from ..core.policy import LOGIN_FAILED
 from ..core.rules import Claim
 from ..core.settlement import Ending
 from ..policies.catalog import Catalog
-from ..policies.paths import resolved, route_of
 from ..policies.request_rules import RequestRule
 from ..policies.snapshot import Snapshot
 from ..simulation.access_log import Entry
@@ -28,24 +28,29 @@ _TOP = 20
 _PROGRESS_STEP = 10_000
 
 
-class _LoggedUser(NamedTuple):
-    pk: str
-    is_authenticated: bool = True
-
-
 class _LoggedRequest(HttpRequest):
     """As much of a request as a line of a log shows."""
 
-    def __init__(self, address: str, user: str, query: str) -> None:
-        vars(self).update(address=address, query=query, user=_LoggedUser(user) if user else None)
+    def __init__(self, query: str, match: ResolverMatch | None) -> None:
+        self._query, self.resolver_match = query, match
 
     @cached_property
     def GET(self) -> QueryDict:  # type: ignore[override]
-        return QueryDict(vars(self)["query"])
+        return QueryDict(self._query)
 
 
-def _logged_address(request: HttpRequest) -> str:
-    return vars(request)["address"]
+class _LoggedVisitor(Visitor):
+    """A line names its address and its user itself."""
+
+    def __init__(self, request: HttpRequest, address: str, username: str) -> None:
+        super().__init__(request)
+        self._address, self._username = address, username
+
+    def address(self) -> str:
+        return self._address
+
+    def user(self) -> str | None:
+        return readable("user", self._username) if self._username else None
 
 
 class Replay:
@@ -55,7 +60,7 @@ class Replay:
         self._catalog = Catalog()
         self._catalog.snapshot = snapshot
         self._rules = list(snapshot.rules.values())
-        self._keys = {rule: compile_key(_keys_in_log(rule), _logged_address) for rule in self._rules}
+        self._keys = {rule: compile_key(rule.policy, _keys_in_log(rule)) for rule in self._rules}
         self._covering = lru_cache(maxsize=20_000)(self._find_rules)
         self._totals: Tally[str] = Tally()
         self._refusals: dict[str, Tally[str]] = {
@@ -105,12 +110,11 @@ class Replay:
     def _request(self, permit: Permit, index: int) -> str:
         address, user, method, target = (column[index] for column in self._columns)
         path, _, query = target.partition("?")
-        rules = self._covering(method, path)
+        rules, match = self._covering(method, path)
         if not rules:
             return "uncovered"
-        request = _LoggedRequest(address, user, query)
-        caller = Caller(readable("user", user)) if user else SIGNED_OUT
-        claims = [self._claim(rule, request, caller) for rule in rules]
+        visitor = _LoggedVisitor(_LoggedRequest(query, match), address, user)
+        claims = [self._claim(rule, visitor) for rule in rules]
         decision = permit.reserve(claims)
         permit.release(Ending(self._statuses[index]))
         if decision.allowed:
@@ -123,12 +127,13 @@ class Replay:
         )
         return "refused"
 
-    def _claim(self, rule: RequestRule, request: HttpRequest, caller: Caller) -> Claim:
-        claim = self._catalog.claim(rule, self._keys[rule].subject_of(request), rule.cost, caller)
-        return claim.without_slots()
+    def _claim(self, rule: RequestRule, visitor: Visitor) -> Claim:
+        subject, cost = self._keys[rule].subject_of(visitor), rule.cost_of(visitor.request)
+        return self._catalog.claim(rule, subject, cost, Caller(visitor.user())).without_slots()
 
-    def _find_rules(self, method: str, path: str) -> list[RequestRule]:
-        return self._catalog.snapshot.router.find(method, _decoded(path)).rules()
+    def _find_rules(self, method: str, path: str) -> tuple[list[RequestRule], ResolverMatch | None]:
+        stage = self._catalog.snapshot.router.find(method, _decoded(path))
+        return stage.rules(), stage.match
 
     def _blind_spots(self) -> Iterator[str]:
         yield "A log has whole seconds, so the requests of one second arrive together."

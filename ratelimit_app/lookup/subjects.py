@@ -8,10 +8,10 @@ from typing import TypeVar
 from django.db import DatabaseError
 from django.db.models import Q, QuerySet
 
-from ..callers.identity import caller_behind
-from ..callers.keys import KINDS, can_count, kind_of
-from ..callers.subjects import USER, as_subject, keyed_digest, readable, value_subject
-from ..callers.users import find_subject, names_of
+from ..callers.credentials import schemes
+from ..callers.keys import KINDS, can_count, kind_of, sent_subject
+from ..callers.subjects import as_subject, is_caller, keyed_digest, neighbourhood, readable
+from ..callers.users import accounts_named, find_subject, names_of
 from ..conf import config
 from ..core.digests import digest
 from ..core.errors import gettext_noop
@@ -29,9 +29,9 @@ from .standing import Standing, standings
 T = TypeVar("T")
 
 RECORDED = gettext_noop("the last one recorded, as it depends on the request")
-MOST_PAIRS = 20
+MOST_PAIRS = 60
 _RECENT = 200
-_KINDS = (*KINDS, "key", "auth", "sub")  # The words that subjects start with.
+_KINDS = (*KINDS, "key", "auth", "sub", "client")  # The words that subjects start with.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ def subjects_for(text: str) -> list[str]:
     if not text.strip():
         return []
     found, as_value = subjects_in_use(text), _as_sent_value(text)
-    found += _pairs_with(found + as_value)
+    if "network" in _keys_in_use():
+        found += [
+            neighbourhood(subject) for subject in found if subject.startswith("ip:") and "|" not in subject
+        ]
+    found += _pairs_with(found + as_value + _with_any_scheme(text))
     unused_keys = [subject for subject in as_value if not subject.startswith("post:")]
     return list(dict.fromkeys(found)) or unused_keys or list(filter(None, [find_subject(text)]))
 
@@ -74,7 +78,7 @@ def _pairs_with(parts: list[str]) -> list[str]:
         "-time"
     )
     return (
-        list(dict.fromkeys(_recent(rows.values_list("subject", flat=True)[:_RECENT])))[:MOST_PAIRS]
+        list(dict.fromkeys(_recent(rows.values_list("subject", flat=True)[: _RECENT * 10])))[:MOST_PAIRS]
         if parts
         else []
     )
@@ -84,7 +88,13 @@ def subjects_in_use(text: str) -> list[str]:
     """A user, an address or a subject of a known kind, and recorded subjects made from this value."""
     text, named = text.strip(), find_subject(text)
     certain = [named] if named and re.split("[:|]", named)[0] in (*_KINDS, *config().KEYS) else []
-    hashed = [*_as_sent_value(text), f"key:{keyed_digest(text)}", f"auth:{digest(text)}"]
+    certain += [named] if named and is_caller(named) else accounts_named(text)
+    hashed = [
+        *_as_sent_value(text),
+        *_with_any_scheme(text),
+        f"key:{keyed_digest(text)}",
+        f"auth:{digest(text)}",
+    ]
     readable_forms = [as_subject(text), *(readable(name, text) for name in config().KEYS)]
     flush_log()
     used = [
@@ -109,20 +119,34 @@ def _recent(rows: Iterable[T]) -> list[T]:
         return []
 
 
+def _keys_in_use() -> list[str]:
+    return sorted(
+        {key for rule in all_rules(limiter().catalog().snapshot).values() for key in rule.policy.key}
+    )
+
+
 def _as_sent_value(value: str) -> list[str]:
-    keys = {key for rule in all_rules(limiter().catalog().snapshot).values() for key in rule.policy.key}
-    return [value_subject(key, value) for key in sorted(keys) if kind_of(key).is_sent]
+    return [
+        subject for key in _keys_in_use() if kind_of(key).is_sent and (subject := sent_subject(key, value))
+    ]
+
+
+def _with_any_scheme(token: str) -> list[str]:
+    """People have the bare token, and the Authorization header has a word before it."""
+    key = "header:authorization"
+    headers = (f"{scheme} {token}" for scheme in schemes().values()) if key in _keys_in_use() else ()
+    return [subject for header in headers if (subject := sent_subject(key, header))]
 
 
 def tier_and_reason(subject: str) -> Tier:
     known = limiter().catalog()
-    tier, reason = known.tier_of(subject, caller_behind(subject))
-    last = next(filter(None, _recent(_log(subject).values_list("tier", flat=True)[:_RECENT])), None)
-    if subject.startswith(USER):
-        depends_on_request = bool(config().TIER_RESOLVER)
-    else:  # A key or an address takes the tier of whoever used it.
-        depends_on_request = last != tier and not known.assigned_tier(subject)
-    return Tier(last, RECORDED) if last and depends_on_request else Tier(tier, reason)
+    caller = limiter().accounts.caller_behind(known, subject)
+    tier = known.tier_of(subject, caller)
+    if caller.subject or caller.account_tier or known.tier_of(subject, None).name:
+        return tier
+    # A key or an address takes the tier of whoever used it.
+    last = next(filter(None, _recent(_log(subject).values_list("tier", flat=True)[:_RECENT])), tier.name)
+    return tier if last == tier.name else Tier(last, RECORDED)
 
 
 def _log(subject: str) -> QuerySet[RequestLog]:

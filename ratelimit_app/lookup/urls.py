@@ -1,17 +1,25 @@
 """Which policies would cover a request, asked of the code that enforces them."""
 
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
 from django.utils import translation
 
+from ..callers.routes import path_spellings, resolved
 from ..policies.discovery import decorations_of
-from ..policies.paths import path_spellings, resolved
 from ..policies.request_rules import RequestRule
 from ..runtime.limiter import limiter
 
 
-def matching_rules(method: str, url: str) -> list[RequestRule]:
+class Match(NamedTuple):
+    """A rule that covers a request, and what the request costs it."""
+
+    rule: RequestRule
+    cost: int | None  # None if a function says.
+
+
+def matching_rules(method: str, url: str) -> list[Match]:
     """From the middleware, decorators and throttles. Raises ValueError for what is no URL."""
     snapshot, method = limiter().catalog().snapshot, method.strip().upper()
     path = "/" + unquote(urlsplit(url.strip()).path).lstrip("/")
@@ -19,6 +27,11 @@ def matching_rules(method: str, url: str) -> list[RequestRule]:
         rules, match = snapshot.router.find(method, path).rules(), resolved(path)
     for decoration, group in decorations_of(match.func, method) if match else ():
         rule = decoration.rule(group, snapshot.rules)
-        if rule and rule.covers(method, path_spellings(path)) and all(rule.name != one.name for one in rules):
+        if (
+            rule
+            and rule.covers(method, path_spellings(path, match=match))
+            and all(rule.name != one.name for one in rules)
+        ):
             rules.append(rule)
-    return rules
+    view = match.view_name if match else ""
+    return [Match(rule, None if rule.cost_function else rule.cost_of_view(view)) for rule in rules]

@@ -1,4 +1,4 @@
-from .customers import AccessRule, Override, Subject, TierAssignment
+from .customers import AccessRule, KnownAccount, Override, Subject, TierAssignment
 from .policies import Change, Limit, Policy, Simulation, Tier
 from .usage import DailyUsage, HourlyUsage, Notice, PendingBatch, QuotaReset, ReportDay, RequestLog
 
@@ -7,6 +7,7 @@ __all__ = [
     "Change",
     "DailyUsage",
     "HourlyUsage",
+    "KnownAccount",
     "Limit",
     "Notice",
     "Override",

@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from .fields import MAX_SUBJECT, ExactCharField
+from .fields import MAX_ACCOUNT_NAME, MAX_SUBJECT, MAX_TIER, ExactCharField
 from .policies import LimitFields, Policy, Tier
 
 
@@ -65,6 +65,19 @@ class AccessRule(Expiring):
 
     def __str__(self) -> str:
         return f"{self.action} {self.subject}"
+
+
+class KnownAccount(models.Model):
+    """What a request last said of a subject, through an Account or TIER_RESOLVER."""
+
+    subject = ExactCharField(max_length=MAX_SUBJECT, unique=True)
+    tier = ExactCharField(max_length=MAX_TIER)
+    renews = models.DateField(null=True)
+    name = models.CharField(max_length=MAX_ACCOUNT_NAME)
+    time = models.BigIntegerField()  # Of that request, in microseconds.
+
+    class Meta:
+        default_permissions = ()
 
 
 class Subject(TierAssignment):

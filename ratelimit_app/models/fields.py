@@ -5,6 +5,7 @@ from django.db import models
 MAX_SUBJECT = 200
 MAX_TIER = 50
 MAX_ROUTE = 200
+MAX_ACCOUNT_NAME = 200
 
 
 class ExactCharField(models.CharField):

@@ -46,6 +46,7 @@ class Policy(models.Model):
     methods = models.JSONField(_("methods"), default=list, blank=True)
     key = models.JSONField(_("count by"), default=list, blank=True)
     cost = models.PositiveBigIntegerField(_("cost"), null=True, blank=True)
+    costs = models.JSONField(_("cost by URL name"), default=dict, null=True, blank=True)
     count = models.JSONField(_("charge only for"), default=list, blank=True)
     penalty = models.CharField(_("penalty"), max_length=50, blank=True)
     on_store_failure = models.CharField(

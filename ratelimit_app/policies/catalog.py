@@ -1,10 +1,10 @@
 """All that this process knows of the configuration, and what it means for one subject."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ..callers.identity import Caller
-from ..callers.subjects import USER
+from ..callers.subjects import ADDRESSES, USER
 from ..conf import config
 from ..core.addresses import parse_address
 from ..core.error_log import log_error
@@ -29,7 +29,7 @@ class Tier(NamedTuple):
 
 
 _ASSIGNED = gettext_noop("assigned to this subject")
-_RESOLVED = gettext_noop("given by the project's own code")
+_RESOLVED = gettext_noop("what the project's own code last gave")
 _FROM_GROUP = gettext_noop("the highest-ranked among the user's groups")
 _BY_DEFAULT = gettext_noop("the default tier")
 _SIGNED_OUT = Tier(ANONYMOUS, gettext_noop("an address is not signed in"))
@@ -49,31 +49,33 @@ class Catalog:
     ) -> Claim:
         """`caller` is None if the rule has no need to know. `network` is the entry for the address."""
         customers = self.customers
-        if not tier and (caller or subject in customers.assignments.rows):
+        if not tier and (caller or customers.assignments.rows):
             tier = self.tier_of(subject, caller).name
         access = self.access_of(subject, caller, network) if network or customers.access.rows else ""
         if access:
             return Claim(rule, subject, tier, cost, (), access == DENY)
-        overrides = self.overrides(rule, subject) if subject in customers.overrides.rows else ()
+        overrides = self.overrides(rule, subject) if customers.overrides.rows else ()
         return Claim(rule, subject, tier, cost, rule.counters(tier, overrides))
 
     def tier_of(self, subject: str, caller: Caller | None) -> Tier:
-        is_the_caller = caller is not None and subject == caller.subject
-        if not is_the_caller and (tier := self.assigned_tier(subject)):
-            return Tier(tier, _ASSIGNED)
+        """The first of: an assignment to what is counted, the account's tier, and the caller's own."""
+        signed_in_as = caller.subject if caller else None
+        for holder in _holders(subject):
+            if holder != signed_in_as and (tier := self.assigned_tier(holder)):
+                return Tier(tier, _ASSIGNED)
         if caller is None:
             return _NOT_NEEDED
-        if caller.subject is None:
-            return _SIGNED_OUT
-        if caller.tier in self.snapshot.tiers:
-            return Tier(caller.tier, _RESOLVED)
-        if caller.tier:
-            template = "%s returned a tier that does not exist, and is ignored: %.50r"
-            log_error(template, str(config().TIER_RESOLVER), caller.tier)
-        if tier := self.assigned_tier(caller.subject):
+        if given := caller.account_tier or caller.resolved_tier:
+            if given in self.snapshot.tiers:
+                return Tier(given, _RESOLVED)
+            source = "A KEYS function" if caller.account else str(config().TIER_RESOLVER)
+            log_error("%s returned a tier that does not exist, and is ignored: %.50r", source, given)
+        if signed_in_as is None:
+            return Tier(self.snapshot.default_tier, _BY_DEFAULT) if caller.account else _SIGNED_OUT
+        if tier := self.assigned_tier(signed_in_as):
             return Tier(tier, _ASSIGNED)
-        if self.snapshot.group_tiers and caller.subject.startswith(USER):
-            groups = self.memberships.of(caller.subject)
+        if self.snapshot.group_tiers and signed_in_as.startswith(USER):
+            groups = self.memberships.of(signed_in_as)
             for group, tier, until in self.snapshot.group_tiers:
                 if group in groups and unexpired(until):
                     return Tier(tier, _FROM_GROUP)
@@ -99,7 +101,12 @@ class Catalog:
         return self.customers.access_for_address(parse_address(subject[3:].removesuffix("/64")))
 
     def overrides(self, rule: Rule, subject: str) -> tuple[Limit, ...]:
-        return self.customers.overrides_for(subject, self.snapshot.policy_ids.get(rule.name))
+        """Those of the subject's parts, and then its own, which replace them."""
+        found: tuple[Limit, ...] = ()
+        for holder in reversed(_holders(subject)):
+            if holder in self.customers.overrides.rows:
+                found += self.customers.overrides_for(holder, self.snapshot.policy_ids.get(rule.name))
+        return found
 
     def apply(self, changes: Collection[str]) -> None:
         """Read again what the changes name."""
@@ -119,3 +126,10 @@ class Catalog:
         self.snapshot = self.snapshot.reloaded()
         yield from self.customers.read_all()
         yield from self.memberships.read_all()
+
+
+def _holders(subject: str) -> Sequence[str]:
+    """Whose assignments and overrides apply: the subject's, then those of its parts that are not addresses."""
+    if "|" not in subject:
+        return (subject,)
+    return [subject, *(part for part in subject.split("|") if not part.startswith(ADDRESSES))]

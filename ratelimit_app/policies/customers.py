@@ -10,6 +10,7 @@ from typing import Any
 from django.db.models import Model
 
 from .. import models
+from ..callers.accounts import Details
 from ..callers.subjects import NETWORK
 from ..core import clock
 from ..core.addresses import Networks
@@ -19,7 +20,7 @@ from ..core.limits import Limit
 from ..models.policies import LIMIT_FIELDS
 from .storage import rows
 
-Row = tuple[Any, ...]  # Starts with its expiry.
+Row = tuple[Any, ...]  # Its expiry comes first, if it has one.
 ALLOW, DENY = "allow", "deny"
 _PAGE = 1000
 
@@ -32,7 +33,7 @@ class Table:
     """One model's rows, by subject."""
 
     def __init__(self, model: type[Model], *columns: str) -> None:
-        self._model, self._columns = model, ("id", "subject", "until", *columns)
+        self._model, self._columns = model, ("id", "subject", *columns)
         self.rows: dict[str, tuple[Row, ...]] = {}
         self._reloaded: set[str] = set()
 
@@ -67,15 +68,20 @@ class Customers:
     """What has been set for single subjects and networks."""
 
     def __init__(self) -> None:
-        self.assignments = Table(models.TierAssignment, "tier_id")
-        self.overrides = Table(models.Override, "policy_id", *LIMIT_FIELDS)
-        self.access = Table(models.AccessRule, "action")
+        self.assignments = Table(models.TierAssignment, "until", "tier_id")
+        self.overrides = Table(models.Override, "until", "policy_id", *LIMIT_FIELDS)
+        self.access = Table(models.AccessRule, "until", "action")
+        self.accounts = Table(models.KnownAccount, *Details._fields)
         self.networks: Networks[str] = Networks()  # The values are subjects in `access`.
         self._indexed: set[str] = set()
 
     def overrides_for(self, subject: str, policy_id: int | None) -> tuple[Limit, ...]:
         limits = (override_limit(*row[2:]) for row in self.overrides.live(subject) if row[1] == policy_id)
         return tuple(limit for limit in limits if limit)
+
+    def details_of(self, subject: str) -> Details:
+        found = self.accounts.rows.get(subject)
+        return Details(*found[0]) if found else Details()
 
     def access_for(self, subject: str) -> str:
         return next((row[1] for row in self.access.live(subject)), "")
@@ -88,12 +94,12 @@ class Customers:
         return ""
 
     def reload(self, subjects: Collection[str]) -> None:
-        for table in (self.assignments, self.overrides, self.access):
+        for table in (self.assignments, self.overrides, self.access, self.accounts):
             table.reload(subjects)
         self._index(subjects)
 
     def read_all(self) -> Iterator[None]:
-        for table in (self.assignments, self.overrides, self.access):
+        for table in (self.assignments, self.overrides, self.access, self.accounts):
             yield from table.read_all()
         self._index(self._indexed.symmetric_difference(self.access.rows))
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from django.http import HttpRequest
 
 from ..callers.identity import imported, is_async
-from ..callers.keys import DEFAULT_KEY, check_keys, compile_key, function_key
+from ..callers.keys import DEFAULT_KEY, check_keys, function_key
+from ..callers.routes import path_spellings
 from ..core.digests import digest
 from ..core.error_log import log_host_error
 from ..core.errors import InvalidPolicy
@@ -16,7 +17,6 @@ from ..core.limits import Limit
 from ..core.policy import Policy, covers_method
 from ..core.values import value
 from . import declared
-from .paths import path_spellings
 from .request_rules import CostFunction, RequestRule, checked_cost, report_missing
 
 GroupFunction = Callable[[str, HttpRequest], object]
@@ -102,7 +102,9 @@ class Decoration:
         if rule is not None:
             if rule.covers_all:
                 return rule
-            paths = path_spellings(request.path_info) if rule.policy.exclude else ()
+            paths = (
+                path_spellings(request.path_info, match=request.resolver_match) if rule.policy.exclude else ()
+            )
             return rule if rule.covers(request.method, paths) else None
         if not covers_method(self._policy.methods, request.method):
             return None
@@ -149,7 +151,7 @@ class Decoration:
         only_flags = not self._block and policy.mode == "enforce"
         if only_flags:
             policy = replace(policy, mode="shadow")
-        key = function_key(self._key_function, group) if self._key_function else compile_key(self._policy.key)
+        key = function_key(self._key_function, group) if self._key_function else self._policy.key
         return RequestRule(policy, key, self._cost, only_flags)
 
     def _limit(self, rate: object) -> Limit:

@@ -31,6 +31,7 @@ _TIER = {"default": bool, "rank": int, "groups": list}
 _LIMIT = {"tier": str, "rate": str, "algorithm": str, "burst": int, "in_flight": int}
 _POLICY = dict.fromkeys(("paths", "views", "exclude", "methods", "key", "count", "limits"), list) | {
     "cost": int,
+    "costs": dict,
     "mode": str,
     "on_store_failure": str,
     "penalty": str,

@@ -1,6 +1,6 @@
 """Keeps the catalog current where a thread could not see the database: in tests, and in memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from asgiref.sync import sync_to_async
@@ -57,6 +57,9 @@ class InlineSource:
     def announce_groups(self, changes: Iterable[str]) -> None:
         if self.catalog().snapshot.group_tiers:  # Or a project's tests would pay for needless reloads.
             self.announce(changes)
+
+    def accounts_saved(self, subjects: Collection[str]) -> None:
+        self.announce(subjects)
 
     def migrated(self) -> None:
         # Load now, as a test database is made or flushed, rather than inside some test's assertNumQueries.

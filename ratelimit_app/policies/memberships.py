@@ -7,8 +7,7 @@ from itertools import islice
 from django.contrib.auth import get_user_model
 from django.db import DatabaseError, InterfaceError
 
-from ..callers.subjects import readable
-from ..callers.users import user_keys
+from ..callers.users import user_values
 from .storage import rows
 
 _MAX_USERS = 200_000
@@ -19,11 +18,11 @@ class Memberships:
     """Each user's groups are fetched when first needed, and again after an edit."""
 
     def __init__(self) -> None:
-        self._groups: dict[str, tuple[int, ...]] = {}
+        self._groups: dict[str, tuple[str, ...]] = {}
         self._edits = 0
         self._retry_at = 0.0
 
-    def of(self, subject: str) -> tuple[int, ...]:
+    def of(self, subject: str) -> tuple[str, ...]:
         groups = self._groups.get(subject)
         if groups is not None:
             return groups
@@ -53,13 +52,12 @@ class Memberships:
             yield
 
 
-def _query(subjects: list[str]) -> dict[str, tuple[int, ...]]:
-    groups: dict[str, tuple[int, ...]] = dict.fromkeys(subjects, ())
+def _query(subjects: list[str]) -> dict[str, tuple[str, ...]]:
+    groups: dict[str, tuple[str, ...]] = dict.fromkeys(subjects, ())
     model = get_user_model()
     if hasattr(model, "groups"):
-        for key, group in (
-            rows(model).filter(pk__in=user_keys(subjects)).order_by().values_list("pk", "groups")
-        ):
-            if group is not None and (subject := readable("user", key)) in groups:
-                groups[subject] += (group,)
+        # By name, because under django-tenants each schema numbers its own groups.
+        for subject, group in user_values(subjects, "groups__name", rows(model)):
+            if group is not None and subject in groups:
+                groups[subject] += (str(group),)
     return groups

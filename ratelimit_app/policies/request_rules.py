@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable
 
 from django.http import HttpRequest
+from django.urls import ResolverMatch
 from django.utils import timezone
 
 from ..callers.keys import DEFAULT_KEY, Key, compile_key
 from ..conf import config
 from ..core.error_log import log_error, log_host_error
+from ..core.patterns import glob
 from ..core.policy import Policy
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule
@@ -20,31 +22,53 @@ class RequestRule(Rule):
     """`key` and `cost` are a decorator's. They apply if the policy has none; a cost function always does."""
 
     def __init__(
-        self, policy: Policy, key: Key | None = None, cost: int | CostFunction = 1, only_flags: bool = False
+        self,
+        policy: Policy,
+        key: Key | tuple[str, ...] = (),
+        cost: int | CostFunction = 1,
+        only_flags: bool = False,
     ) -> None:
         super().__init__(policy, timezone.get_default_timezone())
-        if policy.key or key is None:
-            key = compile_key(policy.key or DEFAULT_KEY)
-        self.subject_of = key.subject_of
+        if policy.key:
+            key = policy.key
+        if not isinstance(key, Key):
+            key = compile_key(policy, key or DEFAULT_KEY)
+        self.subject_of, self.named_keys = key.subject_of, key.named
         self.cost_function = cost if callable(cost) else None
         self.cost = 1 if callable(cost) else cost
         if policy.cost is not None:
             self.cost = policy.cost
         self.only_flags = only_flags  # block=False: being over the limit only sets request.limited.
-        self.reads_user = key.reads_user or bool(self.tiers)
-        self.needs_identity = self.reads_user or key.runs_host_code  # DRF or Ninja must authenticate first.
+        key_runs_host_code = any(kind.runs_host_code for kind in key.kinds)
+        self.reads_user = bool(self.tiers) or any(kind.reads_user for kind in key.kinds)
+        self.reads_view = bool(policy.costs) or any(kind.reads_view for kind in key.kinds)
+        self.reads_body = any(kind.reads_body for kind in key.kinds)
+        self.needs_identity = self.reads_user or key_runs_host_code  # DRF or Ninja must authenticate first.
         asks_resolver = self.reads_user and bool(config().TIER_RESOLVER)
-        self.runs_host_code = key.runs_host_code or callable(cost) or asks_resolver
+        self.runs_host_code = key_runs_host_code or callable(cost) or asks_resolver
+        self.cost_varies = callable(cost) or bool(policy.costs)
+        self._costs_by_view: dict[str, int] = {}
 
-    def computed_cost(self, request: HttpRequest) -> int:
+    def cost_of_view(self, view_name: str) -> int:
+        """The highest cost whose pattern matches, or else the policy's own."""
+        if view_name not in self._costs_by_view:
+            matching = (cost for pattern, cost in self.policy.costs if view_name and glob(pattern)(view_name))
+            self._costs_by_view[view_name] = max(matching, default=self.cost)
+        return self._costs_by_view[view_name]
+
+    def cost_of(self, request: HttpRequest) -> int:
+        match = request.resolver_match
+        listed = self.cost_of_view(match.view_name if match else "")
+        if self.cost_function is None:
+            return listed
         name = f"The cost of {self.name}"
         try:
-            return checked_cost(self.cost_function(request)) if self.cost_function else self.cost
+            return checked_cost(self.cost_function(request))
         except BadCost as error:
-            log_error("%s is invalid, so %d is charged: %s", name, self.cost, error)
+            log_error("%s is invalid, so %d is charged: %s", name, listed, error)
         except Exception as error:
-            log_host_error(name, error, f"{self.cost} is charged")
-        return self.cost
+            log_host_error(name, error, f"{listed} is charged")
+        return listed
 
 
 class BadCost(ValueError):
@@ -68,6 +92,7 @@ class Stage:
 
     now: tuple[RequestRule, ...] = ()
     deferred: tuple[Deferred, ...] = ()
+    match: ResolverMatch | None = None  # Where the request leads, if a rule needs to know before Django does.
 
     @classmethod
     def before_throttle(cls, rules: Iterable[Deferred]) -> "Stage":

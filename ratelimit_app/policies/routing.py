@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.http import HttpRequest
 from django.urls import ResolverMatch, get_resolver
 
+from ..callers.routes import Redirects, URLconf, path_spellings, prefix_languages, resolved
 from ..core.matching import PatternIndex
 from ..core.patterns import spellings
 from .endpoints import anything_throttled, endpoint_for
-from .paths import Redirects, URLconf, prefix_languages, resolved
 from .request_rules import NOTHING, RequestRule, Stage, report_missing
 
 MAX_CACHED = 2000
@@ -38,7 +38,10 @@ class Router:
 
     def stage(self, request: HttpRequest) -> Stage:
         question = (request.method, request.path_info, getattr(request, "urlconf", None))
-        return self._stages.get(question) or self.find(*question)
+        stage = self._stages.get(question) or self.find(*question)
+        if stage.match and not request.resolver_match:
+            request.resolver_match = stage.match  # For keys and costs. Django sets its own before the view.
+        return stage
 
     def find(self, method: str | None, path: str, urlconf: URLconf = None) -> Stage:
         if not self._rules:
@@ -46,13 +49,18 @@ class Router:
         site = self._sites.get(urlconf) or self._describe(urlconf)
         paths = spellings(path, site.languages)
         by_path = self._by_path.find(paths)
-        needs_view = site.needs_view or (bool(by_path) and site.redirects.may_apply(path))
+        needs_view = site.needs_view or self._depends_on_view(site, path, by_path)
         match = resolved(path, urlconf) if needs_view else None
         if needs_view and match is None:
             # It is not kept, because it may resolve in another language.
             is_redirected = bool(by_path) and site.redirects.apply_to(path)
             return NOTHING if is_redirected else self._stage(by_path, method, paths, None)
+        if match and "format" in match.kwargs:
+            paths = path_spellings(path, urlconf, match)
+            by_path = self._by_path.find(paths)
         stage = self._stage(by_path, method, paths, match)
+        if match and any(rule.reads_view for rule in stage.rules()):
+            stage = Stage(stage.now, stage.deferred, match)
         if len(path) <= MAX_CACHED_PATH:
             if len(self._stages) >= MAX_CACHED:
                 self._stages = {}
@@ -66,6 +74,12 @@ class Router:
             report_missing(name)
         return rule if rule and rule.covers(method, paths) else None
 
+    def _depends_on_view(self, site: _Site, path: str, by_path: set[RequestRule]) -> bool:
+        if by_path and (site.redirects.may_apply(path) or any(rule.reads_view for rule in by_path)):
+            return True
+        stem, dot, _ = path.rpartition(".")  # What follows may be a format suffix.
+        return bool(dot) and self._by_path.find(spellings(stem, site.languages)) != by_path
+
     def _describe(self, urlconf: URLconf) -> _Site:
         needs_view = not self._by_view.is_empty or anything_throttled(get_resolver(urlconf))
         site = self._sites[urlconf] = _Site(prefix_languages(urlconf), Redirects(urlconf), needs_view)
@@ -76,7 +90,7 @@ class Router:
     ) -> Stage:
         endpoint = None
         if match:
-            endpoint = endpoint_for(match.func, method)
+            endpoint = endpoint_for(match.func, (method or "").upper())
             found |= self._by_view.find([match.view_name])
             named = (self.named(scope, method, paths) for scope in (endpoint.scopes if endpoint else ()))
             found.update(filter(None, named))

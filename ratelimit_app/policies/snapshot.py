@@ -11,7 +11,7 @@ from .request_rules import RequestRule
 from .routing import Router
 from .storage import load, rows
 
-GroupTier = tuple[int, str, datetime | None]  # A group's id, its tier and the expiry.
+GroupTier = tuple[str, str, datetime | None]  # A group's name, its tier and the expiry.
 
 
 class Snapshot:
@@ -49,7 +49,7 @@ class Snapshot:
             document,
             dict(rows(models.Tier).values_list("id", "name")),
             dict(rows(models.Policy).values_list("name", "id")),
-            list(groups.values_list("group_id", "tier__name", "until")),
+            list(groups.values_list("group__name", "tier__name", "until")),
         )
         same = parts == (self.document, self.tier_names, self.policy_ids, self.group_tiers)
         return self if same else Snapshot(*parts)

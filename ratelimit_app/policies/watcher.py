@@ -7,7 +7,7 @@ while the store is down, and reads everything now and then for writes that bypas
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 from asgiref.sync import sync_to_async
@@ -70,6 +70,11 @@ class Watcher:
 
     announce_groups = announce
 
+    def accounts_saved(self, subjects: Collection[str]) -> None:
+        """Called in the background, so it reads them itself and makes no request wait."""
+        self._catalog.customers.accounts.reload(subjects)
+        self._tell_others(subjects)
+
     def migrated(self) -> None:
         pass  # The thread keeps trying until the tables are there.
 
@@ -89,14 +94,17 @@ class Watcher:
         changes = vars(self._uncommitted).pop("changes", None)
         if not changes:
             return
+        self._tell_others(changes)
+        if self._job.is_started:
+            self._waited_until = None
+            self._awaited_pass = self._job.wake()
+
+    def _tell_others(self, changes: Collection[str]) -> None:
         named = changes if len(changes) <= _MOST_NAMED else [EVERYTHING]
         rows(models.Change).bulk_create(models.Change(subject=subject) for subject in named)
         newest = rows(models.Change).order_by("-id").values_list("id", flat=True)[0]
         rows(models.Change).filter(id__lte=newest - KEPT_CHANGES).delete()
         self._owes_stamp = not self._renew_stamp()
-        if self._job.is_started:
-            self._waited_until = None
-            self._awaited_pass = self._job.wake()
 
     def _watch(self) -> float:
         try:

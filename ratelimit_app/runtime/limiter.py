@@ -16,6 +16,7 @@ from ..core.engine import Engine
 from ..core.error_log import logger
 from ..models.databases import database_in_memory
 from ..policies.inline import InlineSource
+from ..policies.known_accounts import AccountMemory
 from ..policies.watcher import Watcher
 from ..stores.base import Store, StoreError
 from ..stores.failover import Failover
@@ -49,6 +50,7 @@ class Limiter:
         self.engine = Engine(self.store, config().MAX_WAITING)
         self.abandoned: deque[Callable[[], None]] = deque()  # The ends of responses that nobody closed.
         self.recorder = Recorder(self.has_threads, self.finish_abandoned)
+        self.accounts = AccountMemory(self.has_threads, lambda subjects: self.source.accounts_saved(subjects))
         self._restorer = None
         if self.has_threads and config().LOG == "all" and self.store.shared.shared:
             self._restorer = Restorer(self.store, self.engine, lambda: self.catalog())
@@ -57,6 +59,7 @@ class Limiter:
     def close_counters(self) -> None:
         if self._restorer:
             self._restorer.job.stop()
+        self.accounts.close()
         self.recorder.close()
         self.engine.leases.close()
         self.store.close()
@@ -119,6 +122,7 @@ def forget_limiter() -> None:
 def flush_log(**signal_arguments: object) -> None:
     """Write what this process has recorded, so that its own next query sees it."""
     if _current:
+        _current.accounts.flush()
         _current.recorder.flush()
 
 

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from django.apps import AppConfig
 from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
 from django.core.signals import setting_changed
 from django.db.models import Model, signals
 
 from .. import models
-from ..callers.set_up import mistake_seen
-from ..callers.subjects import readable, user_subject
+from ..callers.set_up import noticed
+from ..callers.subjects import user_subject
 from ..policies.catalog import EVERYTHING, POLICIES
 from ..policies.storage import imported, rows
 from .limiter import forget_limiter, limiter
@@ -30,10 +31,12 @@ def connect(app: AppConfig) -> None:
     signals.post_delete.connect(_user_deleted, users)
     if memberships := getattr(getattr(users, "groups", None), "through", None):
         signals.m2m_changed.connect(_groups_changed, memberships)
+    signals.post_delete.connect(_edited, models.KnownAccount)
+    signals.post_save.connect(_group_saved, Group)
     imported.connect(_edited)
     signals.post_migrate.connect(_migrated, app)
     setting_changed.connect(_setting_changed)
-    mistake_seen.connect(_mistake_seen)
+    noticed.connect(_noticed)
 
 
 def _announce(changes: Iterable[str]) -> None:
@@ -53,8 +56,8 @@ def _edited(instance: Model | None = None, **kwargs: object) -> None:
 
 def _user_deleted(instance: Model, **kwargs: object) -> None:
     # A later user may be given the same primary key.
-    for model in _BY_SUBJECT:
-        rows(model).filter(subject=user_subject(instance)).delete()
+    for model in (*_BY_SUBJECT, models.KnownAccount):
+        rows(model).filter(subject=user_subject(instance.pk)).delete()
 
 
 def _groups_changed(
@@ -63,11 +66,17 @@ def _groups_changed(
     if not action.startswith("post_"):
         return
     if not reverse:
-        changes = [user_subject(instance)]
+        changes = [user_subject(instance.pk)]
     else:
-        changes = [EVERYTHING] if pk_set is None else [readable("user", key) for key in pk_set]
+        changes = [EVERYTHING] if pk_set is None else [user_subject(key) for key in pk_set]
     with suppress(NoSharedStore):
         limiter().source.announce_groups(changes)
+
+
+def _group_saved(created: bool, **kwargs: object) -> None:
+    if not created:  # Groups are matched by name.
+        with suppress(NoSharedStore):
+            limiter().source.announce_groups([EVERYTHING])
 
 
 def _migrated(**kwargs: object) -> None:
@@ -80,5 +89,5 @@ def _setting_changed(setting: str, **kwargs: object) -> None:
         forget_limiter()
 
 
-def _mistake_seen(kind: str, **kwargs: object) -> None:
+def _noticed(kind: str, **kwargs: object) -> None:
     limiter().recorder.notice(kind)

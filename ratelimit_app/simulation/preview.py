@@ -28,6 +28,7 @@ class Recorded(NamedTuple):
     requests: int
     asked: int  # The cost of one, up front.
     cost: int  # What all of them paid in the end.
+    view: str
 
     @property
     def each(self) -> int:

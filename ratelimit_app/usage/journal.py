@@ -7,11 +7,11 @@ from django.http import HttpRequest
 
 from .. import signals
 from ..callers.identity import looks_anonymous
+from ..callers.routes import URLconf, resolved, route_of
 from ..core import clock
 from ..core.permit import Permit
 from ..core.policy import ANONYMOUS, METHODS
 from ..core.verdicts import REFUSED
-from ..policies.paths import URLconf, resolved, route_of
 from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
 from . import calendar
 from .alerts import QuotaAlerts

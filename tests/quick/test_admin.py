@@ -162,7 +162,7 @@ def test_status_and_reset_from_a_shell(settings, limits, client, member):
     client.force_login(member())
     passes(client, HTTP_X_PLAN="pro")
     status = command("ratelimit_status", "sam")
-    assert "Tier: pro (the last one recorded" in status
+    assert "Tier: pro (what the project's own code last gave" in status
     assert re.search(r"api +4 in any minute +4 +0 +2030-01-07 00:01:00", status)
     assert "Reset api" in command("ratelimit_reset", "sam")
     assert passes(client, HTTP_X_PLAN="pro") == 4
@@ -185,7 +185,7 @@ def test_which_policies_match_a_url(limits, operator, url, names):
         policy() + policy(name="login", where='views = ["login"]') + policy(name="scoped", where="")
     )
     matches = operator.post(f"{ADMIN}subject/", {"method": "GET", "url": url}).context["matches"]
-    assert [found.name for found, _ in matches] == names
+    assert [found.name for found, *_ in matches] == names
     assert [line.split()[0] for line in command("ratelimit_status", "--url", url).splitlines()[1:]] == names
 
 

@@ -154,7 +154,7 @@ def test_a_decorator_on_a_drf_class_sees_the_token_user(settings, limits, client
 )
 def test_ninjas_claims_name_the_caller(rf, auth, subject):
     (request := rf.get("/")).auth = auth
-    assert identity.signed_in_as(request) == subject
+    assert identity.Visitor(request).user() == subject
 
 
 def test_the_usage_endpoint_hides_unused_views_and_can_be_limited_by_name(limits, client):

@@ -38,9 +38,17 @@ class Command(BaseCommand):
             except ValueError as error:
                 raise CommandError(f"--url: {error}") from None
             rows = [
-                (rule.name, rule.policy.mode, ", ".join(rule.policy.key) or "user_or_ip") for rule in rules
+                (
+                    rule.name,
+                    rule.policy.mode,
+                    ", ".join(rule.policy.key) or "user_or_ip",
+                    "varies" if cost is None else cost,
+                )
+                for rule, cost in rules
             ]
-            self.stdout.write(table(["policy", "mode", "key"], rows) if rows else "No policy matches.")
+            self.stdout.write(
+                table(["policy", "mode", "key", "cost"], rows) if rows else "No policy matches."
+            )
         if who:
             subjects = lookup.subjects_for(who)
             if not subjects:

@@ -32,8 +32,12 @@ def _route_text(route: str) -> str:
     return "/" + (rest if slash and prefix.lower() in prefix_languages() else route).removeprefix("^")
 
 
-def path_spellings(path: str, urlconf: URLconf = None) -> list[str]:
-    return spellings(path, prefix_languages(urlconf))
+def path_spellings(path: str, urlconf: URLconf = None, match: ResolverMatch | None = None) -> list[str]:
+    """Given where it leads, also without a format suffix: DRF serves /items/ at /items.json too."""
+    found = spellings(path, prefix_languages(urlconf))
+    if match and (suffix := match.kwargs.get("format")) and path.rstrip("/").endswith(f".{suffix}"):
+        found += spellings(path.rpartition(".")[0], prefix_languages(urlconf))
+    return found
 
 
 def prefix_languages(urlconf: URLconf = None) -> frozenset[str]:
@@ -57,6 +61,12 @@ def middleware_names() -> list[set[str]]:
     """For each middleware, the names of its class and of its bases."""
     found = [import_string(path) for path in settings.MIDDLEWARE or ()]
     return [{base.__name__ for base in getattr(one, "__mro__", ())} for one in found]
+
+
+def middleware_position() -> int | None:
+    return next(
+        (index for index, names in enumerate(middleware_names()) if "RateLimitMiddleware" in names), None
+    )
 
 
 class Redirects:

@@ -1,0 +1,45 @@
+"""An organisation, or any other customer that is not a Django user."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from ..models.fields import MAX_ACCOUNT_NAME, MAX_TIER
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a KEYS function may return in place of an identifier. It counts as signed in."""
+
+    id: object
+    tier: object = None  # The name of a tier.
+    renews: date | None = None  # A day on which its billing period starts.
+    name: object = None  # What the admin and reports call it.
+
+    def __post_init__(self) -> None:
+        if self.id is None or self.id == "":
+            raise ValueError("An Account needs an identifier.")
+        if self.renews is not None and not isinstance(self.renews, date):
+            raise TypeError(f"An Account renews on a date, not on a {type(self.renews).__name__}.")
+
+
+class Details(NamedTuple):
+    """What a request said of a subject, in the form in which it is remembered."""
+
+    tier: str = ""
+    renews: date | None = None
+    name: str = ""
+
+    @classmethod
+    def of(cls, tier: object, renews: date | None = None, name: object = None) -> "Details":
+        if isinstance(renews, datetime):
+            zone = timezone.get_default_timezone()
+            renews = renews.astimezone(zone).date() if timezone.is_aware(renews) else renews.date()
+        return cls(_storable(tier, MAX_TIER), renews, _storable(name, MAX_ACCOUNT_NAME))
+
+
+def _storable(value: object, longest: int) -> str:
+    text = str(value or "")[:longest]
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
