@@ -97,7 +97,7 @@ class HeldPermit:
     decision = UNLIMITED
 
     def __init__(self, policy: str, subject: Subject, cost: int, tier: str | None, timeout: float) -> None:
-        self._wanted = (policy, subject, cost, tier)
+        self._wanted = (policy, subject, cost, tier, True)  # The last says that it holds slots.
         self._timeout = timeout
         self._permit: Permit | None = None
 
@@ -111,10 +111,9 @@ class HeldPermit:
 
     def __enter__(self) -> Self:
         if config().ENABLED:
-            claims = _claims(limiter().catalog(), *self._wanted, holds_slots=True)
             permit = self._open()
             try:
-                acquire_within(self._timeout, permit, claims)
+                acquire_within(self._timeout, permit, lambda: _claims(limiter().catalog(), *self._wanted))
                 self._admit(permit)
             except BaseException:
                 self.__exit__(None, None, None)
@@ -123,10 +122,9 @@ class HeldPermit:
 
     async def __aenter__(self) -> Self:
         if config().ENABLED:
-            claims = await _aclaims(*self._wanted, holds_slots=True)
             permit = self._open()
             try:
-                await aacquire_within(self._timeout, permit, claims)
+                await aacquire_within(self._timeout, permit, lambda: _aclaims(*self._wanted))
                 self._admit(permit)
             except BaseException:
                 await self.__aexit__(None, None, None)
@@ -190,15 +188,12 @@ def assign_tier(subject: Subject, tier: str | None, until: datetime | None = Non
 def set_cost(request: HttpRequest, cost: int, policy: str | None = None) -> None:
     """Say what the request really cost, to one policy or to all. It is settled when the response ends."""
     cost, permit = checked_cost(cost), permit_of(request)
-    if permit is None:
+    if permit:
+        permit.set_true_cost(cost, [policy, *declared.names_in(policy or "")])
+    if policy is None or not config().ENABLED or declared.names_in(policy):
         return
-    if policy is None:
-        permit.set_true_cost(cost)
-        return
-    names = {policy, *declared.names_in(policy)}
-    permit.set_true_cost(cost, names)
-    is_claimed = any(claim.rule.name in names for claim in permit.claims)
-    if not is_claimed and not declared.names_in(policy) and not rules_named(permit.catalog.snapshot, policy):
+    is_claimed = permit and any(claim.rule.name == policy for claim in permit.claims)
+    if not is_claimed and not rules_named(limiter().catalog().snapshot, policy):
         log_error("set_cost names the policy %r, which does not exist, so that cost is not charged.", policy)
 
 

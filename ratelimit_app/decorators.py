@@ -139,7 +139,7 @@ class _LimitedView:
             found = _request_of_method(args, kwargs)
             group = method_group(view_class, self.name) if view_class else self.group
         request: HttpRequest = found  # type: ignore[assignment]
-        request.__dict__.setdefault("limited", False)
+        request.__dict__["limited"] = getattr(request, "limited", False)  # Through DRF's wrapper too.
         return request, group
 
     def stage(self, request: HttpRequest, group: str, catalog: Catalog) -> Stage:

@@ -53,7 +53,7 @@ class PrivateLimiter(Limiter):
             for one in self.engine.leases.holders()
         ):
             gc.collect()
-        self.finish_abandoned()
+        self.abandoned.finish_due()
 
 
 def policies(toml: str) -> ExitStack:

@@ -53,17 +53,15 @@ def _about_callers(posted: Mapping[str, Notice]) -> Iterator[str]:
         )
     if (seen := posted.get(set_up.NO_ADDRESS)) and seen.time > calendar.now() - DAY:
         template = _(
-            "A request at %(time)s had no client address, and all such requests share one limit. A proxy must "
-            'be in RATELIMIT["TRUSTED_PROXIES"] and send %(header)s, or the header that '
+            "A request at %(time)s had no client address, and all such requests share one limit. A proxy "
+            'must be in RATELIMIT["TRUSTED_PROXIES"] and send %(header)s, or the header that '
             'RATELIMIT["CLIENT_IP_HEADER"] names.'
         )
         yield template % {"time": when(seen.time), "header": config().CLIENT_IP_HEADER}
     rules = all_rules(limiter().catalog().snapshot).values() if posted else ()
     for name, key in sorted((rule.name, key) for rule in rules for key in rule.policy.key if ":" in key):
         if set_up.key_missing(key) in posted and set_up.key_found(key) not in posted:
-            template = _(
-                "No request has had %(key)s, so the policy “%(policy)s” counts by address. Is it misspelt?"
-            )
+            template = _("No request has had %(key)s, so “%(policy)s” counts by address. Is it misspelt?")
             yield template % {"key": key, "policy": name}
 
 

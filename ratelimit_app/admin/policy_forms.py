@@ -88,7 +88,8 @@ class PolicyForm(forms.ModelForm):
     key = ListField(
         label=_("Count by"),
         help_text=_(
-            "Who gets a counter. Several make a pair: user_or_ip, view counts each endpoint apart. Empty: as the decorator says, else user_or_ip."
+            "Who gets a counter. Several make a pair: “user_or_ip, view” counts each endpoint apart. "
+            "Empty: as the decorator says, else user_or_ip."
         ),
     )
     by_address = forms.CharField(

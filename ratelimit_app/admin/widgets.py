@@ -95,9 +95,7 @@ class SubjectField(forms.CharField):
         kwargs.setdefault("label", _("Subject"))
         kwargs.setdefault(
             "help_text",
-            _(
-                "A username, an account, an address, an API key that has been used, or a subject such as org:17."
-            ),
+            _("A username, an account, an address, a used API key, or a subject such as org:17."),
         )
         super().__init__(widget=subject_input(), max_length=2000, **kwargs)
 

@@ -94,6 +94,6 @@ def _top_up(charge: Charge, earlier: list[Reading]) -> Charge | None:
     algorithm, rest = charge.counter.algorithm, max(0, charge.cost - sum(paid))
     if algorithm.holds_slot and is_stricter:
         return replace(charge, cost=0)  # Its slot is counted already.
-    if algorithm.counts_cost and algorithm.refundable and (rest or is_stricter):
+    if algorithm.counts_cost and (rest or (is_stricter and not algorithm.shapes)):
         return replace(charge, cost=rest)
     return None

@@ -60,7 +60,8 @@ def judge(readings: Sequence[Reading]) -> Decision:
             if counter.policy.name not in shadowed:
                 shadowed += (counter.policy.name,)
         elif counter.visible and reading.now:
-            left = counter.room - reading.used - (charge.cost if reading.taken else 0)
+            used = reading.used + charge.cost if reading.taken else reading.used
+            left = counter.room - used if used > 0 else counter.room
             if least is None or left < least:
                 tightest, least = reading, left
             if counter.algorithm.shapes:

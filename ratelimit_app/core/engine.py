@@ -1,11 +1,12 @@
 """What a process's permits share: the store, recent refusals, leases and seats for waiting."""
 
+import asyncio
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from . import clock
-from .counters import DECIDE, PEEK, SETTLE, Call, Charge, Reading
+from .counters import DECIDE, PEEK, SETTLE, Call, Charge, Reading, refunds
 from .decision import Decision, judge
 from .leases import Leases
 from .refusal_memory import RefusalMemory
@@ -16,7 +17,7 @@ class Backend(Protocol):
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]: ...
 
-    def arun(self, operation: int, charges: Sequence[Charge]) -> Awaitable[list[Reading]]: ...
+    def arun(self, operation: int, charges: Sequence[Charge]) -> asyncio.Future[list[Reading]]: ...
 
     def run_many(self, calls: Sequence[Call]) -> Sequence[object]: ...
 
@@ -41,7 +42,14 @@ class Engine:
     async def adecide(self, charges: Sequence[Charge]) -> Decision:
         if self.refusals.known and (refusal := self.refusals.recall(charges)):
             return refusal
-        decision = judge(await self.store.arun(DECIDE, charges))
+        answer = self.store.arun(DECIDE, charges)
+        try:
+            decision = judge(await answer)
+        except asyncio.CancelledError:
+            # The store gives back what is cancelled before it answers. This is for just afterwards.
+            if not answer.cancelled() and (unwanted := refunds(answer.result())):
+                self.store.arun(SETTLE, unwanted)
+            raise
         if not decision.allowed:
             self.refusals.remember(charges, decision)
         return decision

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from .clock import SECOND
 from .decision import Decision, judge
@@ -12,13 +12,17 @@ from .rules import Claim
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
+_LONGEST_SLEEP = 15
 _jitter = random.SystemRandom()
 
 
-def acquire_within(seconds: float, permit: Permit, claims: Sequence[Claim]) -> bool:
-    """Wait for room, and for any shaper, unless that many seconds cannot be enough."""
+def acquire_within(seconds: float, permit: Permit, claims: Callable[[], Sequence[Claim]]) -> bool:
+    """Wait for room, and for any shaper, unless that many seconds cannot be enough.
+
+    The claims are made anew for each attempt, so that a waiter follows edits.
+    """
     patience = _Patience(seconds)
-    while not (decision := permit.reserve(claims, patience.seconds_left)).allowed:
+    while not (decision := permit.reserve(claims(), patience.seconds_left)).allowed:
         if (pause := patience.pause_after(decision)) is None:
             return False
         permit.waited += pause
@@ -28,9 +32,11 @@ def acquire_within(seconds: float, permit: Permit, claims: Sequence[Claim]) -> b
     return True
 
 
-async def aacquire_within(seconds: float, permit: Permit, claims: Sequence[Claim]) -> bool:
+async def aacquire_within(
+    seconds: float, permit: Permit, claims: Callable[[], Awaitable[Sequence[Claim]]]
+) -> bool:
     patience = _Patience(seconds)
-    while not (decision := await permit.areserve(claims, patience.seconds_left)).allowed:
+    while not (decision := await permit.areserve(await claims(), patience.seconds_left)).allowed:
         if (pause := patience.pause_after(decision)) is None:
             return False
         permit.waited += pause
@@ -53,7 +59,7 @@ class _Patience:
         certain, left = _certain_wait(refusal), self._deadline - time.monotonic()
         if certain is None or max(certain, _longest_queue(refusal)) >= left:
             return None
-        pause = min(left, certain + _jitter.uniform(0.5, 1) * self._backoff)
+        pause = min(left, _LONGEST_SLEEP, certain + _jitter.uniform(0.5, 1) * self._backoff)
         self._backoff = min(_LONGEST_PAUSE, self._backoff * 2)
         self.seconds_left = max(left - pause, 1 / SECOND)  # Never none: the last attempt is patient too.
         return pause

@@ -33,7 +33,7 @@ def retry_seconds(wait: float) -> int:
 
 
 def add_headers(permit: RequestPermit, response: object) -> None:
-    decision, request = permit.escaped or permit.decision, permit.request
+    decision, request = permit.decision, permit.request
     tightest = decision.tightest
     if (decision.allowed and tightest is None) or not isinstance(response, HttpResponseBase):
         return

@@ -78,8 +78,10 @@ async def arefusal_response(request: HttpRequest, decision: Decision) -> HttpRes
 
 
 def escaped_response(permit: RequestPermit, error: Refused) -> HttpResponse:
-    """For an api.Refused that the view did not catch."""
-    permit.escaped = error.decision
+    """For an api.Refused that the view did not catch. The request is refunded, unless it tried a password."""
+    permit.decision = error.decision
+    if permit.failed_logins:
+        permit.own_status = 429
     return refusal_response(permit.request, error.decision)
 
 

@@ -12,7 +12,6 @@ from django.http import HttpRequest
 from ..callers.addresses import client_address
 from ..callers.bodies import AmbiguousBody, body_size
 from ..callers.identity import Visitor, has_session, native_request
-from ..core.decision import Decision
 from ..core.permit import Permit
 from ..core.rules import Claim
 from ..core.settlement import Ending
@@ -43,7 +42,6 @@ class RequestPermit(Permit):
         self.network = ""  # The allow or deny entry for its address.
         self.failed_logins: list[bool] = []
         self.own_status: int | None = None  # What the view answered, if a refusal then took its place.
-        self.escaped: Decision | None = None  # Of an api.Refused that the view did not catch.
         failed_logins.set(self.failed_logins)
         if catalog.customers.networks.sizes:
             self.network = catalog.customers.access_for_address(client_address(request))
@@ -52,22 +50,24 @@ class RequestPermit(Permit):
 
     def admit(self, request: HttpRequest, stage: Stage) -> bool:
         self.deferred += stage.deferred
-        if stage.now and not self.blocked_subject:
-            visitor = Visitor(request)
-            self.acquire(self.claims_of(visitor, stage.now))
-            if self.decision.shadowed or visitor.is_ambiguous:
-                self._follow_up(visitor, stage.now)
+        if not stage.now or self.blocked_subject:
+            return not self.blocked_subject
+        visitor = Visitor(request)
+        self.acquire(self.claims_of(visitor, stage.now))
+        if self.decision.shadowed or visitor.is_ambiguous:
+            self._follow_up(visitor, stage.now)
         return self.decision.allowed
 
     async def aadmit(self, request: HttpRequest, stage: Stage) -> bool:
         if stage.now and not isinstance(self.request, ASGIRequest):
             return await sync_to_async(self.admit)(request, stage)  # Under WSGI it still holds a thread.
         self.deferred += stage.deferred
-        if stage.now and not self.blocked_subject:
-            visitor = Visitor(request)
-            await self.aacquire(await self._aclaims_of(visitor, stage.now))
-            if self.decision.shadowed or visitor.is_ambiguous:
-                self._follow_up(visitor, stage.now)
+        if not stage.now or self.blocked_subject:
+            return not self.blocked_subject
+        visitor = Visitor(request)
+        await self.aacquire(await self._aclaims_of(visitor, stage.now))
+        if self.decision.shadowed or visitor.is_ambiguous:
+            self._follow_up(visitor, stage.now)
         return self.decision.allowed
 
     def claims_of(self, visitor: Visitor, rules: Sequence[RequestRule]) -> list[Claim]:

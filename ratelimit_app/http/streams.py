@@ -3,8 +3,9 @@
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from django.http import HttpResponseBase, StreamingHttpResponse
 from django.template.response import SimpleTemplateResponse
@@ -20,33 +21,31 @@ def release_when_sent(permit: RequestPermit, response: HttpResponseBase) -> None
 
     def finish() -> None:
         if once.acquire(blocking=False):
-            if_dropped.detach()
+            stop_watching()
             permit.release(permit.end(status))
 
-    def close_request() -> None:
-        finish()
-        close_files()
-
-    # Django closes the request with whichever response it sends. Outer middleware may drop this one.
-    vars(permit.request)["close"] = close_request
-    body: object = response
+    owner: object = response
+    end = finish
     if isinstance(response, SimpleTemplateResponse):
         response.add_post_render_callback(lambda rendered: finish())
-    elif isinstance(response, StreamingHttpResponse):
-        _finish_if_task_fails(finish)
-        body = _watch_body(response, finish)
-    if_dropped = weakref.finalize(body, limiter().abandoned.append, finish)
-    if_dropped.atexit = False
+    # A file is left as it is, so that the server can still send it by itself.
+    elif isinstance(response, StreamingHttpResponse) and not getattr(response, "file_to_stream", None):
+        content = response.streaming_content
+        if isinstance(content, AsyncIterator):
+            # Django's wrapper does not pass on a close, and the view's own iterator has no public name.
+            owner = response.streaming_content = body = _AsyncBody(vars(response)["_iterator"], finish)
+            end = partial(_close_if_alive, weakref.ref(body), finish)
+        else:
+            owner = response.streaming_content = _Body(content, finish)
+    stop_watching = limiter().abandoned.watch(owner, finish)
 
+    def close_request() -> None:
+        end()
+        close_files()
 
-def _watch_body(response: StreamingHttpResponse, finish: Finish) -> object:
-    """Django's ASGI handler closes nothing when a stream raises or the client leaves."""
-    if getattr(response, "file_to_stream", None):
-        return response  # Another body would keep the server from sending the file by itself.
-    content = response.streaming_content
-    body = _AsyncBody(content, finish) if isinstance(content, AsyncIterator) else _Body(content, finish)
-    response.streaming_content = body
-    return body
+    # Django closes the request with whichever response it sends, and outer middleware may drop this one.
+    vars(permit.request)["close"] = close_request
+    _finish_if_task_fails(end)  # Under ASGI it closes nothing when a stream raises or the client leaves.
 
 
 class _Body:
@@ -65,18 +64,47 @@ class _Body:
 
 
 class _AsyncBody:
-    """The same for an async stream."""
+    """An async stream. It is closed before it finishes, so that it can still set its cost in a `finally`."""
 
     def __init__(self, chunks: AsyncIterator[bytes], finish: Finish) -> None:
-        self._chunks, self.close = chunks, finish
+        self._chunks, self._finish = chunks, finish
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._is_ending = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._loop = asyncio.get_running_loop()
         _finish_if_task_fails(self.close)
         try:
             async for chunk in self._chunks:
                 yield chunk
         finally:
-            await asyncio.to_thread(self.close)
+            await self._end()
+
+    def close(self) -> None:
+        """From any thread."""
+        if self._loop and self._loop.is_running():
+            asyncio.run_coroutine_threadsafe(self._end(), self._loop)
+        else:
+            self._finish()
+
+    async def _end(self) -> None:
+        if self._is_ending:
+            return
+        self._is_ending = True
+        try:
+            if isinstance(self._chunks, AsyncGenerator):
+                await self._chunks.aclose()
+        finally:
+            await asyncio.to_thread(self._finish)
+
+
+def _close_if_alive(reference: weakref.ref[_AsyncBody], finish: Finish) -> None:
+    """The request must not keep its body alive, or a dropped one would never be noticed."""
+    body = reference()
+    if body:
+        body.close()
+    else:
+        finish()
 
 
 def _finish_if_task_fails(finish: Finish) -> None:

@@ -20,20 +20,20 @@ def throttle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decisio
     if not config().ENABLED:
         return UNLIMITED
     permit = open_permit(request, limiter().catalog())
-    permit.admit(request, _stage(permit, request, scopes))
+    admitted = permit.admit(request, _stage(permit, request, scopes))
     if not is_guarded(request):  # As when a test calls the view itself.
         permit.release(_ending(permit))
-    return permit.decision
+    return UNLIMITED if admitted else permit.decision
 
 
 async def athrottle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
     if not config().ENABLED:
         return UNLIMITED
     permit = open_permit(request, await limiter().acatalog())
-    await permit.aadmit(request, _stage(permit, request, scopes))
+    admitted = await permit.aadmit(request, _stage(permit, request, scopes))
     if not is_guarded(request):
         await permit.arelease(_ending(permit))
-    return permit.decision
+    return UNLIMITED if admitted else permit.decision
 
 
 def _ending(permit: RequestPermit) -> Ending:

@@ -129,7 +129,7 @@ class Catalog:
 
 
 def _holders(subject: str) -> Sequence[str]:
-    """Whose assignments and overrides apply: the subject's, then those of its parts that are not addresses."""
+    """Whose assignments and overrides apply: the subject, then its parts that are not addresses."""
     if "|" not in subject:
         return (subject,)
     return [subject, *(part for part in subject.split("|") if not part.startswith(ADDRESSES))]

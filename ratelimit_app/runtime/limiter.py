@@ -4,14 +4,13 @@ import atexit
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable
 from functools import cache
 
 from django.utils.module_loading import import_string
 
 from .. import signals
 from ..conf import config
+from ..core.abandoned import AbandonedWork
 from ..core.engine import Engine
 from ..core.error_log import logger
 from ..models.databases import database_in_memory
@@ -48,8 +47,8 @@ class Limiter:
     def open_counters(self) -> None:
         self.store = Failover(self.open_store(), self._report_outage)
         self.engine = Engine(self.store, config().MAX_WAITING)
-        self.abandoned: deque[Callable[[], None]] = deque()  # The ends of responses that nobody closed.
-        self.recorder = Recorder(self.has_threads, self.finish_abandoned)
+        self.abandoned = AbandonedWork(self.has_threads)
+        self.recorder = Recorder(self.has_threads)
         self.accounts = AccountMemory(self.has_threads, lambda subjects: self.source.accounts_saved(subjects))
         self._restorer = None
         if self.has_threads and config().LOG == "all" and self.store.shared.shared:
@@ -59,15 +58,11 @@ class Limiter:
     def close_counters(self) -> None:
         if self._restorer:
             self._restorer.job.stop()
+        self.abandoned.close()
         self.accounts.close()
         self.recorder.close()
         self.engine.leases.close()
         self.store.close()
-
-    def finish_abandoned(self) -> None:
-        while self.abandoned:
-            finish = self.abandoned.popleft()
-            finish()
 
     def _changed(self) -> None:
         self.engine.refusals.forget_all()

@@ -1,5 +1,6 @@
 """Counters in this process's memory."""
 
+import asyncio
 import threading
 from collections.abc import Sequence
 from itertools import islice
@@ -39,8 +40,10 @@ class MemoryStore(Store):
                 self._sweep(now)
         return readings
 
-    async def arun(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
-        return self.run(operation, charges)
+    def arun(self, operation: int, charges: Sequence[Charge]) -> asyncio.Future[list[Reading]]:
+        answer = asyncio.get_running_loop().create_future()
+        answer.set_result(self.run(operation, charges))
+        return answer
 
     def get_note(self, name: str) -> bytes | None:
         value, expiry = self._notes.get(name, (None, 0))

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
 
 from ..conf import config
 from ..core.error_log import log_error
@@ -17,13 +16,13 @@ _LONGEST_FLUSH = 10
 
 
 class Recorder:
-    """Without a thread, rows are written only by `flush`. `before_writing` may record more of them."""
+    """Without a thread, rows are written only by `flush`."""
 
-    def __init__(self, has_thread: bool, before_writing: Callable[[], None]) -> None:
+    def __init__(self, has_thread: bool) -> None:
         self.stopping = False  # The server is shutting down, so each request flushes for itself.
         self._log = config().LOG
         self.wanted = self._log != "off" or metrics.available
-        self._has_thread, self._before_writing = has_thread, before_writing
+        self._has_thread = has_thread
         self._tally: Tally = {}
         self._room = MAX_EVENTS
         self._notices: Counter[str] = Counter()
@@ -77,7 +76,6 @@ class Recorder:
 
     def _try_to_write(self) -> bool:
         """On this thread's connection. What fails is kept for the next try."""
-        self._before_writing()
         with self._writing:
             self._seal()
             try:

@@ -13,6 +13,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
+from .programs import program
 from .servers import Server, eventually, free_port
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -54,6 +55,8 @@ class Web(Server):
 
 
 class Site:
+    prelude = "from ratelimit_app import api, models\nfrom tests.site.models import Member\n"
+
     def __init__(self, folder, stack, **settings):
         self.folder, self.stack = folder, stack
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(folder / "db.sqlite3")}
@@ -63,7 +66,7 @@ class Site:
     @property
     def env(self):
         own = {"DJANGO_SETTINGS_MODULE": "tests.site.settings", "SITE_SETTINGS": json.dumps(self.settings)}
-        return {**os.environ, **own, "PYTHONPATH": str(ROOT), **self.extra_env}
+        return {**os.environ, **own, "PYTHONPATH": f"{ROOT}{os.pathsep}{self.folder}", **self.extra_env}
 
     def manage(self, *arguments, check=True):
         command = [sys.executable, "-m", "django", *map(str, arguments)]
@@ -72,8 +75,7 @@ class Site:
         return done.stdout if check else done
 
     def run(self, code):
-        prelude = "from ratelimit_app import api, models\nfrom tests.site.models import Member\n"
-        return self.manage("shell", "-v0", "-c", prelude + dedent(code))
+        return self.manage("shell", "-v0", "-c", self.prelude + dedent(code))
 
     def policies(self, toml):
         (self.folder / "policies.toml").write_text(dedent(toml))
@@ -119,3 +121,18 @@ def open_request(web, path):
     connection = socket.create_connection(("127.0.0.1", web.port))
     connection.sendall(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
     return connection
+
+
+def start_nginx(stack, folder, location, before=""):
+    """`before` goes in the http block, and `location` in the server's."""
+    port = free_port()
+    folder.mkdir(exist_ok=True)
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (folder / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {folder}/pid; events {{}}
+        http {{
+            access_log off; {" ".join(f"{kind}_temp_path {folder};" for kind in kinds)} {before}
+            server {{ listen 127.0.0.1:{port}; {location} }}
+        }}
+    """)
+    return stack.enter_context(Web([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], port))

@@ -157,7 +157,7 @@ def test_a_refusal_that_escapes_a_view_is_answered(
         view, settings.MIDDLEWARE = ratelimit(rate="9/m")(view), []
     settings.ROOT_URLCONF = (path("", view),)
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    limits.policies(policy("1/m", where=""))
+    limits.policies(policy("1/m", where="") + policy("3/d", "site", 'paths = ["/*"]', key="ip"))
     response = caller.get("/")
     assert (response.status_code, response["Retry-After"], response["RateLimit"]) == (
         429,
@@ -165,7 +165,7 @@ def test_a_refusal_that_escapes_a_view_is_answered(
         '"api";r=0;t=60',
     )
     assert response.json()["violated-policies"] == ["api"]
-    assert not Group.objects.exists()
+    assert (Group.objects.exists(), api.peek("site", "ip:127.0.0.1").remaining) == (False, 3)
 
 
 def test_a_refusal_can_cross_between_processes(limits):
@@ -199,3 +199,38 @@ def test_it_admits_everything_when_limits_are_off(settings):
     with api.acquire("anything", "job") as permit:
         permit.set_cost(3)
     assert permit.decision.allowed
+
+
+def test_a_waiter_follows_edits(limits, pauses, monkeypatch):
+    limits.policies(policy("1/m"))
+    api.hit("api", "job")
+    sleep = waiting.time.sleep
+
+    def deny_meanwhile(seconds):
+        sleep(seconds)
+        models.AccessRule.objects.create(subject="job")
+
+    monkeypatch.setattr(waiting.time, "sleep", deny_meanwhile)
+    assert (refusal(timeout=100).blocked, pauses) == (True, [15])
+
+
+@pytest.mark.parametrize("ticks", range(1, 9))
+def test_a_cancellation_at_any_moment_loses_no_slot(settings, redis, limits, ticks):
+    settings.CACHES = redis_cache(redis.url)
+    limits.policies(policy(limits=SLOT))
+
+    async def hold(seconds):
+        async with api.acquire("api", "job", timeout=2):
+            await asyncio.sleep(seconds)
+
+    async def cancel_one():
+        await hold(0)
+        task = asyncio.create_task(hold(9))
+        for _ in range(ticks):
+            time.sleep(0.001)  # So that Redis has answered by the next tick.
+            await asyncio.sleep(0)
+        task.cancel()
+        await hold(0)
+
+    async_to_sync(cancel_one)()
+    assert not any(map(redis.client.zcard, redis.client.keys("*:concurrency:")))

@@ -203,3 +203,8 @@ def test_a_trusted_proxies_of_none_is_the_default(settings, limits, client):
     settings.RATELIMIT = {"TRUSTED_PROXIES": None}
     limits.policies(policy())
     assert passes(client) == 2
+
+
+def test_a_misspelt_policy_is_reported_even_where_none_covers_the_request(limits, rf, caplog):
+    api.set_cost(rf.get("/"), 5, "misspelt")
+    assert "'misspelt', which does not exist" in caplog.text

@@ -91,3 +91,8 @@ def test_deployment_needs_a_word_on_proxies(settings):
 
 def test_the_models_match_their_migrations(db):
     assert "No changes" in command("makemigrations", "ratelimit_app", "--check", "--dry-run")
+
+
+def test_a_header_needs_trusted_proxies(settings):
+    settings.RATELIMIT = {"CLIENT_IP_HEADER": "X-Real-IP"}
+    assert list(found()) == ["E011"]

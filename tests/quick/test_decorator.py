@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.core.cache import cache
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.template import engines
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.test import AsyncRequestFactory
@@ -10,6 +12,7 @@ from django.utils.decorators import method_decorator
 from django.views import View
 from django.views.decorators.cache import cache_page, never_cache
 from ninja_extra import NinjaExtraAPI, api_controller, http_get
+from rest_framework.views import APIView
 
 from ratelimit_app import api
 from ratelimit_app.core.errors import InvalidPolicy
@@ -315,3 +318,66 @@ def test_an_async_function_is_an_error_at_import(argument):
 
     with pytest.raises(TypeError, match=f"A {argument} function must be a plain function"):
         ratelimit(**{"rate": "1/m", argument: function})
+
+
+def test_an_inner_decorator_does_not_hide_the_mark_on_drf(settings, limits, client):
+    @ratelimit("soft", key="ip", rate="0/m", block=False)
+    class Marked(APIView):
+        @ratelimit("hard", key="ip", rate="9/m")
+        def get(self, request):
+            return HttpResponse(str(request.limited))
+
+    settings.ROOT_URLCONF = (path("", Marked.as_view()),)
+    assert client.get("/").content == b"True"
+
+
+def test_one_inner_refusal_does_not_refuse_a_later_view_that_has_no_limit(settings, limits, client):
+    inner = [ratelimit("spent", rate="0/m")(ok), ratelimit("posts", rate="1/m", method="POST")(ok)]
+    settings.ROOT_URLCONF = (
+        path("", lambda request: HttpResponse([view(request).status_code for view in inner])),
+    )
+    assert client.get("/").content == b"429200"
+
+
+def test_a_shaper_that_two_stages_see_is_charged_the_higher_cost(settings, limits, client):
+    limits.policies(
+        policy(name="shaped", limits='{ rate = "1000/s", algorithm = "leaky_bucket", burst = 10 }')
+    )
+    settings.ROOT_URLCONF = (path("api/", ratelimit("shaped", cost=lambda request: 5)(ok)),)
+    assert client.get("/api/")["X-RateLimit-Remaining"] == "5"
+
+
+def test_a_refund_that_came_too_late_does_not_show_as_quota(limits, rf):
+    @ratelimit(rate="1000/m", algorithm="fixed_window", cost=500)
+    def view(request):
+        limits.advance(60)
+        api.set_cost(request, 10)
+        return HttpResponse()
+
+    assert view(rf.get("/"))["X-RateLimit-Remaining"] == "1000"
+
+
+def test_a_stream_that_is_closed_half_way_still_sets_its_cost(limits):
+    @ratelimit("tokens", rate="1000/m")
+    async def view(request):
+        async def chunks():
+            try:
+                yield b"first"
+                yield b"never sent"
+            finally:
+                api.set_cost(request, 500)
+
+        return StreamingHttpResponse(chunks())
+
+    async def leave_early():
+        response = await view(AsyncRequestFactory().get("/"))
+        reading = aiter(response.streaming_content)
+        await anext(reading)
+        await sync_to_async(response.close)()
+        for _ in range(200):
+            if (await api.ahit("tokens", "ip:127.0.0.1", 0)).remaining == 500:
+                return True
+            await asyncio.sleep(0.005)
+        return False
+
+    assert async_to_sync(leave_early)()

@@ -30,10 +30,13 @@ def follow(settings, limits, monkeypatch, own_declarations):
         monkeypatch.setitem(sys.modules, "shop", ModuleType("shop"))
         monkeypatch.setitem(sys.modules, "shop.limits", module)
         vars(module).update(INSTALLED_APPS=[], MIDDLEWARE=[], urlpatterns=[])
-        for code in examples(page, "python", heading):
+        # A page that makes an app of its own is followed on real servers, in tests/servers.
+        for code in [] if str(page).endswith("accounts.md") else examples(page, "python", heading):
             exec(code, vars(module))
             if "RATELIMIT" in vars(module):
                 settings.RATELIMIT = vars(module).pop("RATELIMIT")
+        if str(page).endswith("accounts.md"):
+            settings.RATELIMIT = {"KEYS": {"org": "tests.site.hooks.tenant"}}
         for toml in examples(page, "toml", heading):
             limits.policies(toml)
         return module
@@ -51,7 +54,9 @@ def test_the_examples_and_links_of(page, follow, member, tmp_path, monkeypatch, 
             test(request.getfixturevalue("ratelimits"), client, None)
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "policies.toml").write_text((examples(page, "toml") or examples("policies.md", "toml"))[-1])
+    (tmp_path / "policies.toml").write_text(
+        (examples(page, "toml") or examples("policies.md", "toml")[:1])[-1]
+    )
     (tmp_path / "access.log").write_text(line())
     for words in re.findall(r"(?m)^python manage.py (ratelimit_[^>#\n]*)", "".join(examples(page, "sh"))):
         assert command(*shlex.split(words))

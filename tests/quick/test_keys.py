@@ -1,11 +1,9 @@
-import unicodedata
+import re
 
 import pytest
-from django.core.files.uploadedfile import SimpleUploadedFile
 
-from tests.harness.calls import passes, policy, report
-
-FORM = "application/x-www-form-urlencoded"
+from ratelimit_app.core.digests import digest
+from tests.harness.calls import command, passes, policy, report
 
 
 @pytest.mark.parametrize(
@@ -44,50 +42,6 @@ def test_an_untrusted_proxy_is_logged_once_and_shown(limits, operator, caplog):
     assert b"arrive through a proxy" in operator.get("/admin/ratelimit_app/policy/").content
 
 
-def test_a_body_key_ignores_spelling_and_format_and_leaves_the_body(limits, client):
-    limits.policies(policy("4/m", key="post:username"))
-    bodies = [
-        ("username=sam", FORM),
-        ('{"username": "Sam "}', "application/json"),
-        ('{"username": "\N{FULLWIDTH LATIN SMALL LETTER S}am"}', "application/json; charset=utf-8"),
-    ]
-    for body, kind in bodies:
-        assert client.post("/api/echo/", body, kind).content.decode() == body
-    assert b"SAM" in client.post("/api/echo/", {"username": "SAM"}).content
-    assert client.put("/api/echo/", "username=sam", FORM).status_code == 429
-    assert client.post("/api/echo/", {"username": "kim"}).status_code == 200
-    assert not any("sam" in subject.removeprefix("post:username") for subject in report("subject"))
-
-
-def test_padding_an_upload_does_not_hide_the_key(settings, limits, client):
-    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
-    limits.policies(policy("1/m", key="post:username"))
-    client.post("/api/plain/", {"username": "sam"})
-    padded = {"username": "sam", "file": SimpleUploadedFile("x", bytes(5000))}
-    assert client.post("/api/plain/", padded).status_code == 429
-
-
-@pytest.mark.parametrize(
-    ("body", "kind"),
-    [
-        ("{", "application/json"),
-        ("[" * 100_000, "application/json"),
-        ('["username"]', "application/json"),
-        ('{"username": {"a": 1}}', "application/json"),
-        ('{"username": " "}', "application/json"),
-        (b"\xff\xfe\x00", "text/plain"),
-        ("x", "multipart/form-data"),
-        ("a=1&" * 5000, FORM),
-        ("username=" + "x" * 3_000_000, FORM),
-    ],
-    ids=lambda value: repr(value)[:24],
-)
-def test_a_strange_body_is_counted_by_address(limits, client, body, kind):
-    limits.policies(policy(key="post:username"))
-    assert client.generic("POST", "/api/plain/", body, kind).status_code == 200
-    assert list(report("subject")) == ["ip:127.0.0.1"]
-
-
 def test_header_and_query_values_are_stored_as_digests(limits, client):
     limits.policies(policy(key="header:X-Api-Key") + policy("9/m", "pair", key=["ip", "get:token"]))
     assert passes(client, "/api/users/hush?token=hush", headers={"x-api-key": "hush"}) == 2
@@ -123,42 +77,56 @@ def test_project_code_that_raises_neither_lifts_the_limit_nor_leaks(settings, li
     assert "hush" not in caplog.text
 
 
-def test_a_body_that_reads_two_ways_cannot_choose_its_subject(limits, client):
-    limits.policies(policy(key="post:username"))
-    bodies = [f'{{"username": "sam", "x": "&username={number}&"}}' for number in range(5)]
-    assert [client.post("/api/plain/", body, FORM).status_code for body in bodies] == [
-        200,
-        200,
-        429,
-        429,
-        429,
-    ]
+@pytest.mark.parametrize(
+    ("header", "trusted", "sent", "subject"),
+    [
+        ("X-Real-IP", 1, "203.0.113.7:5000", "ip:203.0.113.7"),
+        ("HTTP_X_REAL_IP", 2, "1.1.1.1, 10.0.0.9", "ip:10.0.0.9"),
+        ("cf-connecting-ip", ["10.0.0.0/8"], "[2001:db8::1]:443", "ip:2001:db8::/64"),
+        ("X-Real-IP", ["192.168.0.0/16"], "203.0.113.7", "ip:10.0.0.1"),
+        ("X-Real-IP", [], "203.0.113.7", "ip:10.0.0.1"),
+        ("X-Real-IP", 1, "", "ip:10.0.0.1"),
+        ("Forwarded", 1, 'for=1.1.1.1, proto=https;For="[2001:db8::1]:47"', "ip:2001:db8::/64"),
+        ("Forwarded", ["10.0.0.0/8"], 'for="1.1.1.1, for=203.0.113.7;by=x, for=10.0.0.2', "ip:203.0.113.7"),
+        ("Forwarded", ["10.0.0.0/8"], "for=1.1.1.1, for=unknown", "ip:10.0.0.1"),
+    ],
+)
+def test_only_the_named_header_is_read(settings, limits, client, header, trusted, sent, subject):
+    settings.RATELIMIT = {"TRUSTED_PROXIES": trusted, "CLIENT_IP_HEADER": header}
+    limits.policies(policy(key="ip"))
+    headers = {"X-Forwarded-For": "9.9.9.9", header.removeprefix("HTTP_"): sent}
+    client.get("/api/plain/", headers=headers, REMOTE_ADDR="10.0.0.1")
+    assert list(report("subject")) == [subject]
 
 
-def test_a_body_value_costs_bounded_work(limits, client, monkeypatch):
-    normalised = []
-    normalize = unicodedata.normalize
+@pytest.mark.parametrize(
+    ("trusted", "peer"), [(["10.0.0.0/8"], "10.0.0.1"), (1, "10.0.0.1"), (None, ""), ([], "")]
+)
+def test_clients_that_share_an_address_are_a_notice_for_a_day(settings, limits, operator, trusted, peer):
+    def notices():
+        limits.flush_log()
+        return " ".join(operator.get("/admin/ratelimit_app/policy/").context["notices"])
 
-    def spy(form, text):
-        normalised.append(len(text))
-        return normalize(form, text)
-
-    monkeypatch.setattr(unicodedata, "normalize", spy)
-    limits.policies(policy(key="post:username"))
-    accents = "a" + "\N{COMBINING ACUTE ACCENT}\N{COMBINING DOT BELOW}" * 2000
-    assert passes(client, count=3, method="post", data={"username": accents}) == 2
-    assert max(normalised) == 1000
-
-
-def test_padding_does_not_hide_a_body_value(limits, client):
-    limits.policies(policy("1/m", key="post:username"))
-    client.post("/api/plain/", {"username": "sam"})
-    assert client.post("/api/plain/", {"username": " " * 5000 + "sam"}).status_code == 429
+    settings.RATELIMIT = {"TRUSTED_PROXIES": trusted}
+    limits.policies(policy(key="ip"))
+    operator.get("/api/plain/", REMOTE_ADDR=peer, headers={"X-Real-IP": "203.0.113.7"} if trusted else {})
+    assert "had no client address" in notices()
+    limits.advance(86_401)
+    assert notices() == ""
 
 
-@pytest.mark.parametrize("charset", ["hex", "rot13", "zlib", "undefined", "punycode", "utf-16"])
-def test_a_strange_charset_is_answered_by_the_view_and_charged(limits, client, charset):
-    limits.policies(policy(key="post:username"))
-    kind = f"application/json; charset={charset}"
-    answers = [client.generic("POST", "/api/echo/", b'{"username": "a"}', kind) for _ in range(3)]
-    assert [answer.status_code for answer in answers] == [200, 200, 429]
+def test_a_network_is_a_24_or_a_48(limits, client):
+    limits.policies(policy("1/m", key="network"))
+    addresses = ["192.0.2.1", "192.0.2.200", "192.0.3.1", "2001:db8:1:1::1", "2001:db8:1:2::1"]
+    assert [passes(client, count=1, REMOTE_ADDR=address) for address in addresses] == [1, 0, 1, 1, 0]
+    assert "network:2001:db8:1::/48" in report("subject")
+    for typed in ("192.0.2.9", "192.0.2.0/24"):
+        assert "Reset api for network:192.0.2.0/24" in command("ratelimit_reset", typed)
+
+
+def test_one_token_is_one_counter_however_it_is_spelt_and_is_found(limits, client):
+    limits.policies(policy("3/m", key="header:authorization"))
+    spellings = ["Token x", "token x", "Token  x", "TOKEN\tx "]
+    assert [passes(client, count=1, headers={"Authorization": one}) for one in spellings] == [1, 1, 1, 0]
+    assert list(report("subject")) == [f"header:authorization:{digest('Token x')}"]
+    assert re.search(r"api +3 in any minute +3 +0", command("ratelimit_status", "x"))

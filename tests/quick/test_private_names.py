@@ -5,7 +5,7 @@ import inspect
 from django.contrib.auth import middleware
 from django.contrib.auth.models import AnonymousUser
 from django.db import connection, transaction
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.middleware.cache import FetchFromCacheMiddleware
 from django.utils.log import log_response
 from ninja.operation import AsyncOperation, Operation
@@ -72,3 +72,11 @@ def test_redis_pys_socket(redis):
     link.connect()
     assert link._sock.getpeername()[1] == redis.port
     link.disconnect()
+
+
+def test_djangos_iterator_of_a_stream():
+    async def chunks():
+        yield b""
+
+    own = chunks()
+    assert StreamingHttpResponse(own)._iterator is own

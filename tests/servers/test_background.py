@@ -48,3 +48,23 @@ def test_a_worker_that_starts_without_its_database_has_the_policies(redis_site, 
     eventually(lambda: redis.client.keys("*:policies"))
     redis_site.settings["DATABASES"]["default"]["NAME"] = "/no/such/folder/db.sqlite3"
     assert redis_site.serve("gunicorn", 1).passes("/api/plain/", 5) == 2
+
+
+def test_a_stream_that_nobody_closes_returns_its_slot(redis_site):
+    redis_site.settings["RATELIMIT"] = {"LOG": "off"}
+    redis_site.settings["CONSTANTS"] = {
+        "core.abandoned._LOOK_SECONDS": 0.05,
+        "usage.metrics.available": False,
+    }
+    redis_site.policies(policy(limits="{ in_flight = 1 }"))
+    printed = redis_site.run("""
+        import gc
+        from django.test import Client
+        from tests.harness.servers import eventually
+        stream = Client().get("/api/stream/")
+        print(Client().get("/api/plain/").status_code)
+        del stream
+        gc.collect()
+        eventually(lambda: Client().get("/api/plain/").status_code == 200, 3)
+    """)
+    assert printed.strip() == "429"

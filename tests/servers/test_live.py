@@ -12,8 +12,7 @@ from celery import Celery
 from ratelimit_app.core.limits import RATE_ALGORITHMS
 from tests.conftest import redis_cache
 from tests.harness.calls import policy
-from tests.harness.live import SERVERS, Web, open_request
-from tests.harness.programs import program
+from tests.harness.live import SERVERS, open_request, start_nginx
 from tests.harness.servers import eventually, free_port
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -157,19 +156,11 @@ def test_under_asgi_waiters_and_clients_that_leave(redis_site, redis):
 
 
 def test_a_leaky_bucket_behaves_as_nginx_does(redis_site, stack, tmp_path):
-    port = free_port()
-    (tmp_path / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {tmp_path}/pid; events {{}}
-        http {{
-            access_log off; limit_req_zone $binary_remote_addr zone=one:1m rate=2r/s;
-            {" ".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))}
-            server {{
-                listen 127.0.0.1:{port};
-                location / {{ limit_req zone=one burst=3; limit_req_status 429; root {tmp_path}; try_files /nginx.conf =404; }}
-            }}
-        }}
-    """)  # noqa: E501
-    nginx = stack.enter_context(Web([program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"], port))
+    limited = (
+        f"limit_req zone=one burst=3; limit_req_status 429; root {tmp_path}; try_files /nginx.conf =404;"
+    )
+    zone = "limit_req_zone $binary_remote_addr zone=one:1m rate=2r/s;"
+    nginx = start_nginx(stack, tmp_path, f"location / {{ {limited} }}", zone)
     redis_site.policies(policy(limits='{ rate = "2/s", algorithm = "leaky_bucket", burst = 4 }'))
 
     def pattern(web):
