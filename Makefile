@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 
 # Debian's names. The tests need them all, and the benchmarks wrk too.
-PROGRAMS = redis-server redis-tools postgresql mariadb-server chromium nginx-light openssl git wrk
+PROGRAMS = redis-server redis-tools postgresql pgbouncer mariadb-server chromium nginx-light openssl git wrk
 
-.PHONY: demo quick test programs lint chaos bench bench-servers bench-operators bench-usage stacks
+.PHONY: demo quick test programs lint chaos bench bench-servers bench-operators bench-usage bench-scale stacks
 
 demo: $(VENV)/.demo
 	@exec $(BIN)/python manage.py demo
@@ -37,7 +37,7 @@ bench: .venv-bench/.peers
 bench-servers: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.servers
 
-bench-operators bench-usage: $(VENV)/.dev
+bench-operators bench-usage bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 # The oldest and the newest supported versions. The app runs on redis-py 6.0, but Celery needs 6.1.

@@ -7,6 +7,7 @@ from typing import Self
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
+from django.db import connections
 from django.http import HttpRequest
 
 from . import models
@@ -15,7 +16,8 @@ from .callers.keys import can_count
 from .callers.subjects import as_subject
 from .conf import config
 from .core.charges import charges_for
-from .core.counters import RESET
+from .core.clock import SECOND
+from .core.counters import PEEK, RESET, Charge
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_error
 from .core.permit import Permit
@@ -26,10 +28,9 @@ from .policies import declared
 from .policies.catalog import Catalog
 from .policies.discovery import all_rules, rules_named
 from .policies.request_rules import RequestRule, checked_cost
-from .policies.storage import rows
+from .policies.storage import policy_database, rows
 from .runtime.limiter import limiter
 from .stores.base import StoreError
-from .usage import calendar
 
 __all__ = [
     "Account",
@@ -79,7 +80,9 @@ def peek(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) 
     """Whether `hit` would pass, and what remains now. Spends nothing."""
     if not config().ENABLED:
         return UNLIMITED
-    return Permit(limiter().engine).peek(_claims(limiter().catalog(), policy, subject, cost, tier))
+    decision = Permit(limiter().engine).peek(_claims(limiter().catalog(), policy, subject, cost, tier))
+    limiter().journal.check(decision.readings)
+    return decision
 
 
 def acquire(
@@ -163,13 +166,31 @@ def reset(policy: str, subject: Subject) -> None:
     named = [rules[name] for name in dict.fromkeys([policy, *declared.names_in(policy)]) if name in rules]
     for rule in named or _rules(catalog, policy, subject):
         counters = without_slots(rule.every_counter(catalog.overrides(rule, subject)))
-        if any(
-            reading.store_failed for reading in process.store.run(RESET, charges_for(counters, subject, 0))
-        ):
-            raise StoreError("The store is down, so nothing was reset.")
-        models.QuotaReset.objects.create(policy=rule.name, subject=subject, time=calendar.now())
+        if counters:
+            _reset_counters(rule.name, subject, charges_for(counters, subject, 0))
+    if process.log_probe.answers():
+        process.recorder.flush()
     process.engine.refusals.forget(subject)
     process.source.announce([subject])
+
+
+def _reset_counters(policy: str, subject: str, charges: list[Charge]) -> None:
+    """The time of the reset is noted first, so that no worker takes the empty counters for a loss."""
+    process = limiter()
+
+    def run(operation: int) -> int:
+        readings = process.store.run(operation, charges)
+        if any(reading.store_failed for reading in readings):
+            raise StoreError("The store is down, so nothing was reset.")
+        return readings[0].now
+
+    has_quota = process.keeps_ledger() and any(charge.counter.is_quota for charge in charges)
+    if has_quota:
+        process.restorer.note_reset(policy, subject, run(PEEK))
+    second, microsecond = divmod(run(RESET), SECOND)
+    if has_quota:
+        reset = models.QuotaReset(policy=policy, subject=subject, time=second, microsecond=microsecond)
+        process.recorder.note_reset(reset)
 
 
 def assign_tier(subject: Subject, tier: str | None, until: datetime | None = None) -> None:
@@ -178,11 +199,21 @@ def assign_tier(subject: Subject, tier: str | None, until: datetime | None = Non
     if tier is None:
         rows(models.TierAssignment).filter(subject=subject).delete()
     elif found := rows(models.Tier).filter(name=str(tier)).first():
-        rows(models.TierAssignment).update_or_create(
-            subject=subject, defaults={"tier": found, "until": until}
-        )
+        _assign(models.TierAssignment(subject=subject, tier=found, until=until))
     else:
         raise ValueError(f"There is no tier {tier!r}.")
+
+
+def _assign(assignment: models.TierAssignment) -> None:
+    """In one statement, because reading first and then writing can deadlock on MySQL."""
+    names_its_key = connections[policy_database()].features.supports_update_conflicts_with_target
+    rows(models.TierAssignment).bulk_create(
+        [assignment],
+        update_conflicts=True,
+        update_fields=["tier", "until"],
+        unique_fields=["subject"] if names_its_key else None,
+    )
+    limiter().source.announce([str(assignment.subject)])
 
 
 def set_cost(request: HttpRequest, cost: int, policy: str | None = None) -> None:

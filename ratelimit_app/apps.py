@@ -16,12 +16,13 @@ class RateLimitConfig(AppConfig):
         from .conf import config
         from .http.logins import note_failed_login
         from .runtime import receivers
-        from .runtime.limiter import limiter
+        from .runtime.limiter import exits, limiter
 
         receivers.connect(self)
         user_login_failed.connect(note_failed_login)
         if _starting_a_server() and config().ENABLED:
             limiter()  # Refuse to start without a store, even if only decorators are used.
+            exits.watch()  # Requests may never run on the main thread.
 
 
 def _starting_a_server() -> bool:

@@ -1,11 +1,12 @@
 """System checks for set-ups that would not limit what the operator thinks."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
 from django.utils.module_loading import import_string
 
 from . import models
@@ -14,6 +15,7 @@ from .callers.routes import middleware_names, middleware_position
 from .callers.tenants import lives_in_tenants
 from .conf import config, unknown_entries
 from .http.headers import header_names
+from .models.usage import usage_database
 from .policies.discovery import missing_policies
 from .policies.endpoints import Route, endpoints, routes, view_class_of
 from .policies.storage import policy_database, rows
@@ -23,6 +25,7 @@ from .runtime.store import NO_STORE, NoSharedStore
 Check = Callable[..., Iterator[CheckMessage]]
 
 MIDDLEWARE = "ratelimit_app.middleware.RateLimitMiddleware"
+_WRITES_WAIT = ("IMMEDIATE", "EXCLUSIVE")
 _MUST_COME_FIRST = {
     "AuthenticationMiddleware": "or every user is counted as an anonymous address",
     "RemoteUserMiddleware": "or its users are counted as anonymous addresses",
@@ -148,6 +151,31 @@ def check_named_policies(
         return  # Not migrated yet.
     for name in names:
         yield Warning(f"Code names the policy {name!r}, which does not exist.", id="ratelimit_app.W008")
+
+
+@_check()
+def check_sqlite(**kwargs: object) -> Iterator[CheckMessage]:
+    for alias in sorted({policy_database(), usage_database()}):
+        database = connections[alias]
+        options = database.settings_dict["OPTIONS"]
+        if database.vendor != "sqlite" or str(options.get("transaction_mode")).upper() in _WRITES_WAIT:
+            continue
+        if re.search(r"journal_mode\W+wal", options.get("init_command", ""), re.I) or _is_wal(alias):
+            yield Warning(
+                f"The database {alias!r} is SQLite in WAL mode, where the log's writes can make your own "
+                'transactions fail with "database is locked".',
+                hint='Add "transaction_mode": "IMMEDIATE" to its OPTIONS.',
+                id="ratelimit_app.W013",
+            )
+
+
+def _is_wal(alias: str) -> bool:
+    """The mode stays with the file, whose header says so. Connecting would create a file that is missing."""
+    try:
+        with open(connections[alias].settings_dict["NAME"], "rb") as file:
+            return file.read(20)[18:] == b"\2\2"
+    except OSError:
+        return False
 
 
 @_check(deploy=True)

@@ -4,7 +4,6 @@ from importlib.util import find_spec
 
 if find_spec("celery"):  # Other task queues import every app's tasks module too.
     from celery import Celery, current_app, shared_task
-    from celery.signals import worker_process_shutdown
 
     from .runtime.limiter import flush_log
     from .usage import retention, rollups
@@ -29,5 +28,3 @@ if find_spec("celery"):  # Other task queues import every app's tasks module too
         _schedule(current_app)
     else:
         current_app.on_after_finalize.connect(_schedule)
-
-    worker_process_shutdown.connect(flush_log)  # Pool processes skip atexit.

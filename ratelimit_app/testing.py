@@ -18,6 +18,7 @@ from .policies.catalog import Catalog
 from .runtime.limiter import Limiter, existing_limiter, flush_log, limiter, under_test
 from .runtime.store import named_store
 from .stores.base import Store
+from .stores.database import DatabaseStore
 from .stores.memory import MemoryStore
 
 __all__ = ["RateLimitTestMixin", "advance", "flush_log", "freeze", "policies", "reset_all"]
@@ -35,6 +36,8 @@ class PrivateLimiter(Limiter):
 
     def open_store(self) -> Store:
         store = named_store(f"ratelimit:test-{secrets.token_hex(8)}:") or MemoryStore()
+        if isinstance(store, DatabaseStore):  # Its connection would outlast the test's database.
+            store = MemoryStore()
         store.clock = clock.now
         return store
 

@@ -16,7 +16,7 @@ from ratelimit_app.policies.discovery import all_declarations
 
 from .harness.desk import START, Desk
 from .harness.live import Site
-from .harness.servers import PostgreSQL, Redis, start_cluster
+from .harness.servers import MariaDB, PostgreSQL, Redis, start_cluster
 from .site.models import Member
 
 hypothesis.register_profile(
@@ -70,6 +70,12 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
 def redis_cache(url, **options):
     cache = {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url, "KEY_PREFIX": "shop"}
     return {"default": cache | {"OPTIONS": options}}
@@ -77,7 +83,8 @@ def redis_cache(url, **options):
 
 def sentinel_cache(sentinel):
     return redis_cache(
-        "redis://Main/0",
+        "redis://main/0",
+        CONNECTION_FACTORY="django_redis.pool.SentinelConnectionFactory",
         CLIENT_CLASS="django_redis.client.SentinelClient",
         SENTINELS=[["127.0.0.1", sentinel.port]],
     )

@@ -11,10 +11,13 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
+from django.utils.text import capfirst
 from django.utils.translation import gettext, gettext_lazy
 
 from ..callers.users import names_of
 from ..core.errors import InvalidPolicy
+from ..runtime.limiter import log_is_readable
+from .notices import log_is_down
 
 
 class BaseAdmin(admin.ModelAdmin):
@@ -43,6 +46,14 @@ class BaseAdmin(admin.ModelAdmin):
             request,
             f"admin/ratelimit_app/{template}",
             self.admin_site.each_context(request) | shared | context,
+        )
+
+    def without_log(self, request: Any) -> TemplateResponse | None:
+        """In place of a page that is all usage, while the log's database is down."""
+        if log_is_readable():
+            return None
+        return self.page(
+            request, "page.html", capfirst(self.opts.verbose_name_plural), notices=[log_is_down()]
         )
 
     def url(self, name: str, *args: Any, **query: Any) -> str:

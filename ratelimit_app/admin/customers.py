@@ -100,7 +100,8 @@ def _sees(keys: tuple[str, ...], subject: str) -> bool:
 
 def _other_overrides(subject: str, policy: models.Policy, own_id: Any) -> list[Limit]:
     others = policy.overrides.filter(subject=subject).exclude(pk=own_id).order_by("id")
-    live = (fields for until, *fields in others.values_list("until", *LIMIT_FIELDS) if unexpired(until))
+    saved = others.values_list("until", *LIMIT_FIELDS)
+    live = (fields for until, *fields in saved if unexpired(until))
     return [limit for fields in live if (limit := override_limit(*fields))]
 
 

@@ -20,7 +20,6 @@ from .. import models
 from ..callers.users import with_names
 from ..core.rates import DAY
 from ..lookup.subjects import reported_subject
-from ..runtime.limiter import flush_log
 from ..usage import calendar
 from ..usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from .base import ReadOnlyAdmin
@@ -68,7 +67,6 @@ class DashboardAdmin(ReadOnlyAdmin):
         return [self.route("", "changelist", self.show), self.route("csv/", "csv", self.download)]
 
     def filters(self, request: Any) -> FilterForm:
-        flush_log()
         today = calendar.local(calendar.now()).date()
         given = {
             name: value for name, value in request.GET.items() if name in FilterForm.base_fields and value
@@ -76,6 +74,8 @@ class DashboardAdmin(ReadOnlyAdmin):
         return FilterForm({"since": str(today - timedelta(days=6)), "last": str(today), **given})
 
     def show(self, request: Any) -> Any:
+        if notice := self.without_log(request):
+            return notice
         form = self.filters(request)
         context = self.figures(form.report(), form.data, "ranked" in request.GET) if form.is_valid() else {}
         today = calendar.local(calendar.now()).date()
@@ -112,6 +112,8 @@ class DashboardAdmin(ReadOnlyAdmin):
         }
 
     def download(self, request: Any) -> Any:
+        if notice := self.without_log(request):
+            return notice
         form, by = self.filters(request), request.GET.get("by", "subject")
         if not form.is_valid() or by not in GROUPINGS:
             return HttpResponseBadRequest(error_text(form) or gettext("Unknown grouping."), "text/plain")

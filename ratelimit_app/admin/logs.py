@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
@@ -52,6 +53,14 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     paginator = CappedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
+
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        notice = self.without_log(request) if self.has_view_permission(request) else None
+        return notice or super().changelist_view(request, *args, **kwargs)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        notice = self.without_log(request) if self.has_view_permission(request) else None
+        return notice or super().changeform_view(request, *args, **kwargs)
 
     @admin.display(description=_("time"))
     def at(self, row: models.RequestLog) -> str:

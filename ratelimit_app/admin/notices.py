@@ -32,16 +32,26 @@ def set_up_notices() -> Iterator[str]:
         return
     if middleware_position() is None:
         yield _("RateLimitMiddleware is not in MIDDLEWARE, so paths and URL names match nothing.")
-    try:
-        posted = Notice.objects.in_bulk()
-    except DatabaseError:
+    posted = _posted()
+    if posted is None:
         posted = {}
-        yield _("The request log's database cannot be read.")
+        yield log_is_down()
     if not _store_is_up():
         yield _("The counter store is down. Each policy is following its rule for that.")
     elif (outage := posted.get(notices.STORE_FAILED)) and outage.time > calendar.now() - DAY:
         yield _("The counter store failed at %s, and is up now.") % when(outage.time)
     yield from _about_callers(posted)
+
+
+def log_is_down() -> str:
+    return _("The request log's database cannot be read, so usage and recent refusals are missing here.")
+
+
+def _posted() -> dict[str, Notice] | None:
+    try:
+        return Notice.objects.in_bulk() if limiter().log_probe.answers() else None
+    except DatabaseError:
+        return None
 
 
 def _about_callers(posted: Mapping[str, Notice]) -> Iterator[str]:
@@ -71,7 +81,7 @@ def usage_notices() -> Iterator[str]:
         yield _('RATELIMIT["LOG"] is "%s", so these numbers are not complete.') % config().LOG
     if dropped := posted.get(notices.DROPPED):
         template = _(
-            "%(count)s requests were left out of the log because its buffer was full, last at %(time)s."
+            "%(count)s requests were left out of the log because they could not be written, last at %(time)s."
         )
         yield template % {"count": f"{dropped.count:,}", "time": when(dropped.time)}
 

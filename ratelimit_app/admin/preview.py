@@ -12,7 +12,7 @@ from ..models.usage import Outcome
 from ..policies.descriptions import in_words
 from ..policies.discovery import all_rules
 from ..policies.request_rules import RequestRule
-from ..runtime.limiter import flush_log, limiter
+from ..runtime.limiter import limiter, log_is_readable
 from ..simulation.preview import Recorded, refusals, suggestions
 from ..usage import calendar
 from .notices import when
@@ -24,7 +24,8 @@ _LISTED = 15
 
 def preview(name: str, typed: Policy) -> dict[str, Any]:
     """`name` is the one that the traffic was recorded under."""
-    flush_log()
+    if not log_is_readable():
+        return {}
     known, proposed = limiter().catalog(), RequestRule(typed)
 
     def has_entry(subject: str) -> bool:

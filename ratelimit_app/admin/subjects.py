@@ -22,7 +22,7 @@ from ..lookup.urls import matching_rules
 from ..policies.descriptions import in_words
 from ..runtime.limiter import limiter
 from .base import ReadOnlyAdmin
-from .notices import when
+from .notices import log_is_down, when
 from .widgets import subject_input
 
 _PICKS_USERS = ["view_subject"] + [
@@ -100,6 +100,7 @@ class SubjectAdmin(ReadOnlyAdmin):
             match=match,
             matches=matches,
             profiles=profiles,
+            notices=[] if limiter().log_probe.answers() else [log_is_down()],
         )
 
     def describe(self, profile: lookup.Profile) -> dict[str, Any]:

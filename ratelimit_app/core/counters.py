@@ -11,7 +11,7 @@ from .clock import SECOND
 from .digests import digest
 from .limits import Limit
 from .policy import Policy
-from .rates import Period, Windows
+from .rates import DAY, Period, Windows
 from .values import value
 
 # The operations of a store. Each is atomic over all the charges of a call.
@@ -27,7 +27,8 @@ SHADOW = 1  # It objects, and is not obeyed.
 WITNESS = 2  # It counts only charges that were kept, and only says whether a penalty is due.
 CARRIED = 3  # It is only read, and what it holds counts against the next charge of the call.
 
-# What a store keeps for one counter. It starts with the time of the last write, which never runs backwards.
+# What a store keeps for one counter. It starts with the time of the last write, which runs backwards
+# only after the clock has jumped.
 State = Sequence[int]
 
 _SCRIPT_ARGUMENTS = struct.Struct("<BB4q")
@@ -50,6 +51,10 @@ class Algorithm(ABC):
     @abstractmethod
     def advance(self, state: State | None, counter: "Counter", now: int) -> State:
         """The state as of `now`."""
+
+    def after_clock_jump(self, state: State, counter: "Counter", now: int) -> State | None:
+        """What to go on with when a state is from so far ahead that the clock must have been wrong."""
+        return None
 
     def read(self, state: State, counter: "Counter", spare: int) -> Sequence[int]:
         """The state's time, what is used, and two details. The charge fits if at most `spare` is used."""
@@ -98,6 +103,7 @@ class Counter:
     group: int = field(init=False)  # Shared by a policy's counters, which are charged together or not at all.
     visible: bool = field(init=False)  # To the caller, as a limit with something remaining.
     on_calendar: bool = field(init=False)
+    is_quota: bool = field(init=False)  # A fixed window of a day or longer, which the database records.
     key_suffix: str = field(init=False)
     script_arguments: bytes = field(init=False)
     header_name: str = field(init=False)
@@ -116,6 +122,7 @@ class Counter:
             "group": group,
             "visible": self.role == ENFORCED and not algorithm.is_penalty,
             "on_calendar": algorithm.follows_calendar and self.period.follows_calendar,
+            "is_quota": algorithm.follows_calendar and self.period.seconds >= DAY and self.role != WITNESS,
             "key_suffix": f"}}:{self.name}",
             "script_arguments": _SCRIPT_ARGUMENTS.pack(
                 algorithm.number, self.role, group, self.amount, span, grain

@@ -25,10 +25,10 @@ class Backend(Protocol):
 class Engine:
     """Puts charges to the store and says what came of them."""
 
-    def __init__(self, store: Backend, max_waiting: int = 0, now: clock.Clock = clock.now) -> None:
+    def __init__(self, store: Backend, max_waiting: int = 0, refusals: RefusalMemory | None = None) -> None:
         self.store = store
         self.leases = Leases(store.run_many)
-        self.refusals = RefusalMemory(now)
+        self.refusals = refusals or RefusalMemory(clock.now)
         self.seats = threading.Semaphore(max_waiting)  # For threads that sleep in a shaper's queue.
 
     def decide(self, charges: Sequence[Charge]) -> Decision:

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .algorithms import PENALTY
+from .clock import SECOND
 from .counters import CARRIED, DECIDE, ENFORCED, RESET, RESTORE, SETTLE, SHADOW, Charge, Reading, State
+
+_LONGEST_STEP_BACK = 60 * SECOND  # A clock that steps back by less gives no quota, and is waited for.
 
 
 class Write(NamedTuple):
@@ -24,6 +27,8 @@ def perform(
     refused, carried = False, 0
     for charge, before in zip(charges, stored, strict=True):
         counter = charge.counter
+        if before and before[0] > now + _LONGEST_STEP_BACK:
+            before = counter.algorithm.after_clock_jump(before, counter, now)
         state = counter.algorithm.advance(before, counter, now)
         at, used, *details = counter.algorithm.read(state, counter, charge.room - charge.cost - carried)
         used += carried

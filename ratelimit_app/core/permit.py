@@ -22,7 +22,7 @@ class Journal(Protocol):
     """Where released permits are reported."""
 
     def record(self, permit: "Permit") -> bool:
-        """Never blocks. Returns whether the permit should be announced too, once it has settled."""
+        """Never blocks. Returns whether the permit should be announced too."""
 
     def announce(self, permit: "Permit") -> None: ...
 
@@ -101,18 +101,18 @@ class Permit:
 
     def release(self, ending: Ending = _WITHOUT_STATUS) -> None:
         """Settle what is owed, return the slots and report the use."""
-        adjustments = self._end(ending)
-        should_announce = self._journal and self._journal.record(self)
-        if adjustments:
+        if adjustments := self._end(ending):
             self._show(self._engine.settle(adjustments))
-        if self._journal and should_announce:
+        # Only now, or the record could be ahead of the store, and be taken for usage that it had lost.
+        if self._journal and self._journal.record(self):
             self._journal.announce(self)
 
     async def arelease(self, ending: Ending = _WITHOUT_STATUS) -> None:
-        adjustments = self._end(ending)
-        should_announce = self._journal and self._journal.record(self)  # A disconnect can cancel the rest.
-        if adjustments:
-            self._show(await self._engine.asettle(adjustments))
+        try:
+            if adjustments := self._end(ending):
+                self._show(await self._engine.asettle(adjustments))
+        finally:  # A disconnect can cancel the wait.
+            should_announce = self._journal and self._journal.record(self)
         if self._journal and should_announce:
             await self._journal.aannounce(self)
 
@@ -133,7 +133,7 @@ class Permit:
             outcome, cost = DELAYED if self.waited else ALLOWED, asked
             if not self._is_as_charged:
                 outcome = self._outcome(rule.policy) or outcome
-                cost = self._price(rule.policy, asked) if index < len(self.claims) else 0
+                cost = self.price(rule.policy, asked) if index < len(self.claims) else 0
             if earlier := found.get((rule.name, subject)):
                 outcome = min(outcome, earlier.outcome)
                 cost, asked = max(cost, earlier.cost), max(asked, earlier.asked)
@@ -184,9 +184,10 @@ class Permit:
         self._is_as_charged = is_as_charged
         if is_as_charged:
             return [slot.adjustment(-1) for slot in self.slots] if self.slots else []
-        return adjustments_for(self.readings, self._price) if self.readings else []
+        return adjustments_for(self.readings, self.price) if self.readings else []
 
-    def _price(self, policy: Policy, paid: int) -> int:
+    def price(self, policy: Policy, paid: int) -> int:
+        """After the release: what is owed to a policy that was paid so much up front."""
         ending, decision = self.ending, self.decision
         # Work that has run is paid for even if its answer is replaced, or password guesses would be free.
         if decision.blocked or (not decision.allowed and ending.own_status is None):

@@ -1,23 +1,25 @@
-"""Recent refusals, so that a flood is answered without the store."""
+"""Recent refusals, so that a flood is answered without the store, and an outage lets nobody back in."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from .clock import SECOND, Clock
-from .counters import ENFORCED, Charge, Reading
+from .counters import ENFORCED, Charge, Counter, Reading
 from .decision import Decision
 
 _MOST = 2000
+_MOST_STANDING = 20_000
 
 Question = tuple[tuple[object, ...], ...]
 
 
 class RefusalMemory:
-    """A refusal stands until its retry time, but is trusted for a second at most."""
+    """A refusal stands until its retry time, but while the store is up it is trusted for a second at most."""
 
     def __init__(self, clock: Clock) -> None:
         self.known: dict[Question, tuple[int, Decision]] = {}
         self._clock = clock
         self._by_subject: dict[str, set[Question]] = {}
+        self._standing: dict[str, dict[str, Reading]] = {}  # By subject and counter.
 
     def recall(self, charges: Sequence[Charge]) -> Decision | None:
         question = _question(charges)
@@ -32,21 +34,44 @@ class RefusalMemory:
         return refusal.after(age)
 
     def remember(self, charges: Sequence[Charge], refusal: Decision) -> None:
+        for reading in refusal.readings:
+            if reading.objects and not reading.store_failed and _fades_only_with_time(reading.charge.counter):
+                if len(self._standing) >= _MOST_STANDING:
+                    self._standing = dict(list(self._standing.copy().items())[_MOST_STANDING // 2 :])
+                self._standing.setdefault(reading.charge.subject, {})[reading.charge.counter.name] = reading
         if not all(map(_would_stand, refusal.readings)):
             return
         if len(self.known) >= _MOST or len(self._by_subject) >= _MOST:
-            self.forget_all()
+            self.known, self._by_subject = {}, {}
         question = _question(charges)
         self.known[question] = self._clock(), refusal
         for charge in charges:
             self._by_subject.setdefault(charge.subject, set()).add(question)
 
+    def standing(self, charge: Charge) -> Reading | None:
+        """For when the store is down: its last refusal by this counter, if that holds for the charge."""
+        last = self._standing.get(charge.subject, {}).get(charge.counter.name)
+        if last is None or not last.charge.cost <= charge.cost <= charge.room:
+            return None
+        if last.used + charge.cost <= charge.room or charge.counter.amount != last.charge.counter.amount:
+            return None
+        now = self._clock()
+        if now >= charge.counter.algorithm.retry_at(last):
+            return None
+        return Reading(charge, now, last.at, last.used, last.details, objects=True, store_failed=True)
+
     def forget(self, subject: str) -> None:
+        self._standing.pop(subject, None)
         for question in list(self._by_subject.pop(subject, ())):
             self.known.pop(question, None)
 
-    def forget_all(self) -> None:
+    def forget_after_edit(self, subjects: Collection[str] | None) -> None:
+        """Any edit can end a refusal, but only a reset changes what is used. None stands for all subjects."""
         self.known, self._by_subject = {}, {}
+        if subjects is None:
+            self._standing = {}
+        for subject in subjects or ():
+            self._standing.pop(subject, None)
 
 
 def _question(charges: Sequence[Charge]) -> Question:
@@ -63,4 +88,10 @@ def _would_stand(reading: Reading) -> bool:
         return True
     if charge.cost > counter.room:
         return True
-    return not counter.algorithm.holds_slot and not counter.policy.count and charge.cost <= 1
+    return _fades_only_with_time(counter) and charge.cost <= 1
+
+
+def _fades_only_with_time(counter: Counter) -> bool:
+    if counter.role != ENFORCED or counter.algorithm.holds_slot:
+        return False
+    return counter.algorithm.is_penalty or not counter.policy.count

@@ -14,8 +14,6 @@ from ..core.policy import CLIENT_LEFT
 from ..core.settlement import Ending
 from ..policies.catalog import Catalog
 from ..policies.request_rules import NOTHING, Stage
-from ..runtime.limiter import limiter
-from ..usage.shutdown import flush_on_termination
 from .headers import add_headers
 from .refusals import arefusal_response, escaped_response, refusal_response, roll_back_request
 from .request_permit import GUARDED, PERMIT, RequestPermit, State, open_permit
@@ -66,9 +64,6 @@ def guard(
 async def aguard(
     request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Awaitable[Result]]
 ) -> Result | HttpResponse:
-    if not limiter().watches_signals:
-        limiter().watches_signals = True
-        flush_on_termination(limiter().recorder)
     state, outermost, permit = _enter(request, catalog, stage)
     response: Result | HttpResponse
     try:
@@ -105,7 +100,7 @@ def _enter(request: HttpRequest, catalog: Catalog, stage: Stage) -> tuple[State,
     if outermost:
         state[GUARDED], state[PERMIT] = True, None
     permit = state[PERMIT]
-    if permit is None and (stage is not NOTHING or catalog.customers.networks.sizes):
+    if permit is None and (stage is not NOTHING or catalog.customers.access.networks.sizes):
         permit = state[PERMIT] = RequestPermit(native, catalog)
     return state, outermost, permit
 

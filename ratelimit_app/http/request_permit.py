@@ -15,8 +15,8 @@ from ..callers.identity import Visitor, has_session, native_request
 from ..core.permit import Permit
 from ..core.rules import Claim
 from ..core.settlement import Ending
+from ..policies.access import DENY
 from ..policies.catalog import Catalog
-from ..policies.customers import DENY
 from ..policies.request_rules import Deferred, RequestRule, Stage
 from ..runtime.limiter import limiter
 
@@ -43,8 +43,8 @@ class RequestPermit(Permit):
         self.failed_logins: list[bool] = []
         self.own_status: int | None = None  # What the view answered, if a refusal then took its place.
         failed_logins.set(self.failed_logins)
-        if catalog.customers.networks.sizes:
-            self.network = catalog.customers.access_for_address(client_address(request))
+        if catalog.customers.access.networks.sizes:
+            self.network = catalog.customers.access.action_for_address(client_address(request))
             if self.network == DENY:
                 self.block(Visitor(request).address())
 

@@ -32,6 +32,8 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
     own = {
         claim.subject for claim in claims if not any(kind_of(key).is_sent for key in claim.rule.policy.key)
     }
+    if not limiter().log_probe.answers():
+        own = set()
     named_keys = tuple(dict.fromkeys(key for rule in rules for key in rule.named_keys))
     caller = visitor.caller(named_keys, reads_user=True)
     named = (caller and caller.account) or next(filter(None, map(visitor.named, named_keys)), None)

@@ -45,6 +45,7 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
 
 
 def _standing(claim: Claim, readings: list[Reading]) -> Standing:
+    limiter().journal.check(readings)
     gauges, penalty_until = [], None
     for reading in readings:
         counter = reading.charge.counter

@@ -20,7 +20,7 @@ from ..models import RequestLog
 from ..models.usage import Lead, Outcome
 from ..policies.catalog import Tier
 from ..policies.discovery import all_rules
-from ..runtime.limiter import flush_log, limiter
+from ..runtime.limiter import limiter, log_is_readable
 from ..usage import calendar
 from ..usage.reports import REFUSALS
 from ..usage.rollups import daily_usage
@@ -86,6 +86,7 @@ def _pairs_with(parts: list[str]) -> list[str]:
 
 def subjects_in_use(text: str) -> list[str]:
     """A user, an address or a subject of a known kind, and recorded subjects made from this value."""
+    log_is_readable()
     text, named = text.strip(), find_subject(text)
     certain = [named] if named and re.split("[:|]", named)[0] in (*_KINDS, *config().KEYS) else []
     certain += [named] if named and is_caller(named) else accounts_named(text)
@@ -96,7 +97,6 @@ def subjects_in_use(text: str) -> list[str]:
         f"auth:{digest(text)}",
     ]
     readable_forms = [as_subject(text), *(readable(name, text) for name in config().KEYS)]
-    flush_log()
     used = [
         one
         for one in (*hashed, *readable_forms)
@@ -114,7 +114,7 @@ def reported_subject(text: str) -> str:
 
 def _recent(rows: Iterable[T]) -> list[T]:
     try:
-        return list(rows)
+        return list(rows) if limiter().log_probe.answers() else []
     except DatabaseError:  # Counters can be read and reset without the log's database.
         return []
 
@@ -154,7 +154,7 @@ def _log(subject: str) -> QuerySet[RequestLog]:
 
 
 def profile(subject: str) -> Profile:
-    flush_log()
+    log_is_readable()
     known, log = limiter().catalog(), _log(subject)
     tier, reason = tier_and_reason(subject)
     used = set(_recent(log.values_list("policy", flat=True)[:_RECENT]))

@@ -1,10 +1,12 @@
+from .counters import CounterState
 from .customers import AccessRule, KnownAccount, Override, Subject, TierAssignment
 from .policies import Change, Limit, Policy, Simulation, Tier
-from .usage import DailyUsage, HourlyUsage, Notice, PendingBatch, QuotaReset, ReportDay, RequestLog
+from .usage import DailyUsage, HourlyUsage, Notice, PendingBatch, QuotaReset, QuotaUse, ReportDay, RequestLog
 
 __all__ = [
     "AccessRule",
     "Change",
+    "CounterState",
     "DailyUsage",
     "HourlyUsage",
     "KnownAccount",
@@ -14,6 +16,7 @@ __all__ = [
     "PendingBatch",
     "Policy",
     "QuotaReset",
+    "QuotaUse",
     "ReportDay",
     "RequestLog",
     "Simulation",

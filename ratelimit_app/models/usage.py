@@ -122,12 +122,31 @@ class ReportDay(models.Model):
         default_permissions = ()
 
 
+class QuotaUse(models.Model):
+    """A row of the ledger. Its times are microseconds on the store's clock."""
+
+    subject = ExactCharField(max_length=MAX_SUBJECT)
+    counter = ExactCharField(max_length=MAX_NAME + 50)
+    end = models.BigIntegerField(db_index=True)  # Of the window.
+    began = models.BigIntegerField()  # The store's count that took these charges.
+    used = models.BigIntegerField()
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(name="ratelimit_quota_use", fields=["subject", "counter", "end", "began"])
+        ]
+
+
 class QuotaReset(models.Model):
     """Usage from before this time is not restored to the subject's counters."""
 
     policy = ExactCharField(max_length=MAX_NAME)
-    subject = ExactCharField(max_length=MAX_SUBJECT)
+    subject = ExactCharField(max_length=MAX_SUBJECT, db_index=True)
     time = models.BigIntegerField(db_index=True)
+    microsecond = models.IntegerField(db_default=0, default=0)
 
     objects = UsageManager()
 

@@ -12,13 +12,16 @@ from ..core.errors import gettext_noop
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
 from ..core.rules import Claim, Rule
-from .customers import ALLOW, DENY, Customers, unexpired
+from .access import ALLOW, DENY
+from .customers import Customers, unexpired
 from .document import Document
 from .memberships import Memberships
 from .snapshot import Snapshot
 
 POLICIES = ""
 EVERYTHING = "*"
+GROUPS = "**"  # Any user's memberships.
+_SUBJECTS_IN_A_STEP = 500
 
 
 class Tier(NamedTuple):
@@ -49,12 +52,12 @@ class Catalog:
     ) -> Claim:
         """`caller` is None if the rule has no need to know. `network` is the entry for the address."""
         customers = self.customers
-        if not tier and (caller or customers.assignments.rows):
+        if not tier and (caller or not customers.assignments.is_empty):
             tier = self.tier_of(subject, caller).name
-        access = self.access_of(subject, caller, network) if network or customers.access.rows else ""
+        access = self.access_of(subject, caller, network) if network or customers.access.entries else ""
         if access:
             return Claim(rule, subject, tier, cost, (), access == DENY)
-        overrides = self.overrides(rule, subject) if customers.overrides.rows else ()
+        overrides = () if customers.overrides.is_empty else self.overrides(rule, subject)
         return Claim(rule, subject, tier, cost, rule.counters(tier, overrides))
 
     def tier_of(self, subject: str, caller: Caller | None) -> Tier:
@@ -82,44 +85,47 @@ class Catalog:
         return Tier(self.snapshot.default_tier, _BY_DEFAULT)
 
     def assigned_tier(self, subject: str) -> str | None:
-        for until, tier_id in self.customers.assignments.rows.get(subject, ()):
-            if until is None or unexpired(until):
-                return self.snapshot.tier_names.get(tier_id)
-        return None
+        tier_id = None if self.customers.assignments.is_empty else self.customers.tier_id_of(subject)
+        return None if tier_id is None else self.snapshot.tier_names.get(tier_id)
 
     def access_of(self, subject: str, caller: Caller | None, network: str) -> str:
         """From the entries for the subject, its parts, the caller and the address. A deny beats an allow."""
         named = (subject, *subject.split("|"), caller.subject if caller else None)
-        entries = self.customers.access.rows
-        actions = {network, *(self.customers.access_for(one) for one in named if one and one in entries)}
+        access = self.customers.access
+        actions = {network, *(access.action_for(one) for one in named if one and one in access.entries)}
         return DENY if DENY in actions else ALLOW if ALLOW in actions else ""
 
     def network_of(self, subject: str) -> str:
         """The entry for the address that a subject is, if it is one."""
-        if not self.customers.networks.sizes or not subject.startswith("ip:") or "|" in subject:
+        if not self.customers.access.networks.sizes or not subject.startswith("ip:") or "|" in subject:
             return ""
-        return self.customers.access_for_address(parse_address(subject[3:].removesuffix("/64")))
+        return self.customers.access.action_for_address(parse_address(subject[3:].removesuffix("/64")))
 
     def overrides(self, rule: Rule, subject: str) -> tuple[Limit, ...]:
         """Those of the subject's parts, and then its own, which replace them."""
         found: tuple[Limit, ...] = ()
         for holder in reversed(_holders(subject)):
-            if holder in self.customers.overrides.rows:
-                found += self.customers.overrides_for(holder, self.snapshot.policy_ids.get(rule.name))
+            found += self.customers.overrides_for(holder, self.snapshot.policy_ids.get(rule.name))
         return found
 
-    def apply(self, changes: Collection[str]) -> None:
-        """Read again what the changes name."""
-        if EVERYTHING in changes:
-            self.memberships = Memberships()
-            for _ in self.read_all():
-                pass
-            return
-        if POLICIES in changes:
+    def apply(self, changes: Collection[str]) -> Iterator[None]:
+        """Read again what the changes name, yielding after each step."""
+        if POLICIES in changes or GROUPS in changes:
             self.snapshot = self.snapshot.reloaded()
-        if subjects := [subject for subject in changes if subject != POLICIES]:
-            self.customers.reload(subjects)
-            self.memberships.forget(subjects)
+        if GROUPS in changes:
+            self.memberships = Memberships()
+        subjects = [subject for subject in changes if subject not in (POLICIES, GROUPS)]
+        for start in range(0, len(subjects), _SUBJECTS_IN_A_STEP):
+            self.customers.reload(step := subjects[start : start + _SUBJECTS_IN_A_STEP])
+            self.memberships.forget(step)
+            yield
+
+    def read_anew(self) -> Iterator[None]:
+        """Every answer is right once this returns. The steps that it gives back read the rest into memory."""
+        snapshot = self.snapshot.reloaded()
+        rest = self.customers.read_anew()
+        self.snapshot, self.memberships = snapshot, Memberships()
+        return rest
 
     def read_all(self) -> Iterator[None]:
         """Read everything again, yielding after each page so that the caller can pause."""

@@ -1,131 +1,102 @@
-"""Assignments, overrides and allow or deny entries, held in memory so that an invented key costs no query."""
+"""Assignments, overrides, accounts and entries, held in memory so that an invented key costs no query."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache
-from typing import Any
-
-from django.db.models import Model
+from datetime import date, datetime
+from itertools import chain
+from typing import NamedTuple
 
 from .. import models
 from ..callers.accounts import Details
-from ..callers.subjects import NETWORK
 from ..core import clock
-from ..core.addresses import Networks
 from ..core.error_log import log_error
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..models.policies import LIMIT_FIELDS
-from .storage import rows
-
-Row = tuple[Any, ...]  # Its expiry comes first, if it has one.
-ALLOW, DENY = "allow", "deny"
-_PAGE = 1000
+from .access import AccessList
+from .tables import Table
 
 
-def unexpired(until: datetime | None) -> bool:
-    return until is None or until.timestamp() * clock.SECOND > clock.now()
+class Assignment(NamedTuple):
+    """`until` is in microseconds, and 0 for no end."""
+
+    until: int
+    tier_id: int
+
+    @classmethod
+    def parse(cls, until: str, tier_id: str) -> "Assignment":
+        return cls(int(until or 0), int(tier_id))
 
 
-class Table:
-    """One model's rows, by subject."""
+class Override(NamedTuple):
+    """Its limit is None if it was written around the validation, and is invalid."""
 
-    def __init__(self, model: type[Model], *columns: str) -> None:
-        self._model, self._columns = model, ("id", "subject", *columns)
-        self.rows: dict[str, tuple[Row, ...]] = {}
-        self._reloaded: set[str] = set()
+    until: int
+    policy_id: int
+    limit: Limit | None
 
-    def live(self, subject: str) -> list[Row]:
-        return [row for row in self.rows.get(subject, ()) if unexpired(row[0])]
-
-    def reload(self, subjects: Collection[str]) -> None:
-        found = defaultdict(list)
-        for row in rows(self._model).filter(subject__in=subjects).order_by("id").values_list(*self._columns):
-            found[row[1]].append(row[2:])
-        for subject in subjects:
-            _put(self.rows, subject, tuple(found[subject]))
-        self._reloaded.update(subjects)
-
-    def read_all(self) -> Iterator[None]:
-        """Yields after each page, so that edits can be applied in between."""
-        fresh: dict[str, tuple[Row, ...]] = {}
-        self._reloaded.clear()
-        pages = rows(self._model).filter(subject__isnull=False).order_by("id").values_list(*self._columns)
-        last = 0
-        while page := list(pages.filter(id__gt=last)[:_PAGE]):
-            for row in page:
-                fresh[row[1]] = (*fresh.get(row[1], ()), row[2:])
-            last = page[-1][0]
-            yield
-        for subject in self._reloaded:
-            _put(fresh, subject, self.rows.get(subject, ()))
-        self.rows = fresh
+    @classmethod
+    def parse(cls, until: str, policy_id: str, rate: str, algorithm: str, *numbers: str) -> "Override":
+        burst, in_flight = (int(number) if number else None for number in numbers)
+        return cls(int(until or 0), int(policy_id), override_limit(rate, algorithm, burst, in_flight))
 
 
 class Customers:
     """What has been set for single subjects and networks."""
 
     def __init__(self) -> None:
-        self.assignments = Table(models.TierAssignment, "until", "tier_id")
-        self.overrides = Table(models.Override, "until", "policy_id", *LIMIT_FIELDS)
-        self.access = Table(models.AccessRule, "until", "action")
-        self.accounts = Table(models.KnownAccount, *Details._fields)
-        self.networks: Networks[str] = Networks()  # The values are subjects in `access`.
-        self._indexed: set[str] = set()
+        self.assignments = Table(models.TierAssignment, ("until", "tier_id"), Assignment.parse)
+        self.overrides = Table(models.Override, ("until", "policy_id", *LIMIT_FIELDS), Override.parse)
+        self.accounts = Table(models.KnownAccount, Details._fields, _parse_details)
+        self.access = AccessList()
+        self._tables = (self.assignments, self.overrides, self.accounts)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(table.is_whole for table in self._tables)
+
+    def tier_id_of(self, subject: str) -> int | None:
+        for until, tier_id in self.assignments.get(subject):
+            if not until or until > clock.now():
+                return tier_id
+        return None
 
     def overrides_for(self, subject: str, policy_id: int | None) -> tuple[Limit, ...]:
-        limits = (override_limit(*row[2:]) for row in self.overrides.live(subject) if row[1] == policy_id)
-        return tuple(limit for limit in limits if limit)
+        limits: tuple[Limit, ...] = ()
+        for until, its_policy, limit in self.overrides.get(subject):
+            if limit and its_policy == policy_id and (not until or until > clock.now()):
+                limits += (limit,)
+        return limits
 
     def details_of(self, subject: str) -> Details:
-        found = self.accounts.rows.get(subject)
-        return Details(*found[0]) if found else Details()
-
-    def access_for(self, subject: str) -> str:
-        return next((row[1] for row in self.access.live(subject)), "")
-
-    def access_for_address(self, address: bytes | None) -> str:
-        """The narrowest network that holds the address decides."""
-        for network in self.networks.find(address) if address else ():
-            if action := self.access_for(network):
-                return action
-        return ""
+        found = self.accounts.get(subject)
+        return found[0] if found else Details()
 
     def reload(self, subjects: Collection[str]) -> None:
-        for table in (self.assignments, self.overrides, self.access, self.accounts):
+        for table in (*self._tables, self.access):
             table.reload(subjects)
-        self._index(subjects)
+
+    def read_anew(self) -> Iterator[None]:
+        """Every answer is right once this returns. The steps that it gives back read the rest into memory."""
+        for _ in self.access.read_all():
+            pass
+        return chain(*[table.read_anew() for table in self._tables])
 
     def read_all(self) -> Iterator[None]:
-        for table in (self.assignments, self.overrides, self.access, self.accounts):
+        for table in (self.access, *self._tables):
             yield from table.read_all()
-        self._index(self._indexed.symmetric_difference(self.access.rows))
-
-    def _index(self, subjects: Collection[str]) -> None:
-        for subject in subjects:
-            if subject.startswith(NETWORK):
-                with suppress(ValueError):
-                    if subject in self.access.rows:
-                        self.networks.add(subject.removeprefix(NETWORK), subject)
-                        self._indexed.add(subject)
-                    else:
-                        self.networks.discard(subject.removeprefix(NETWORK))
-                        self._indexed.discard(subject)
 
 
-def _put(table: dict[str, tuple[Row, ...]], subject: str, found: tuple[Row, ...]) -> None:
-    if found:
-        table[subject] = found
-    else:
-        table.pop(subject, None)
+def unexpired(until: datetime | None) -> bool:
+    return until is None or until.timestamp() * clock.SECOND > clock.now()
 
 
-@lru_cache(maxsize=4096)
-def override_limit(*fields: Any) -> Limit | None:
+def _parse_details(tier: str, renews: str, name: str) -> Details:
+    return Details(tier, date.fromisoformat(renews) if renews else None, name)
+
+
+def override_limit(rate: str, algorithm: str, burst: int | None, in_flight: int | None) -> Limit | None:
     try:
-        return Limit.parse(*fields)
+        return Limit.parse(rate, algorithm, burst, in_flight)
     except InvalidPolicy as fault:
-        log_error("An override of %r is invalid and is ignored: %s", str(fields[0]), fault)
+        log_error("An override of %r is invalid and is ignored: %s", rate, fault)
         return None

@@ -22,11 +22,15 @@ class _Undo(NamedTuple):
 class InlineSource:
     """Reads everything again, on the caller's own connection, at the first use after an edit."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[Collection[str] | None], None]) -> None:
         self._on_change = on_change
         self._catalog = Catalog()
         self._edited = True
         self._undo: list[_Undo] = []
+
+    @property
+    def last_known(self) -> Catalog:
+        return self._catalog
 
     def catalog(self) -> Catalog:
         if self._is_stale():
@@ -74,15 +78,16 @@ class InlineSource:
         while self._undo and not self._undo[-1].is_pending():
             _, self._catalog, self._edited = self._undo.pop()
             self._catalog.memberships = Memberships()
-            self._on_change()
+            self._on_change(None)
         return self._edited
 
     def _reload(self) -> None:
         catalog = Catalog()
         catalog.snapshot = self._catalog.snapshot
         try:
-            catalog.apply([EVERYTHING])
+            for _ in catalog.read_anew():
+                pass
         except Exception:  # Not migrated, or a test that forbids queries.
             return
         self._catalog, self._edited = catalog, False
-        self._on_change()
+        self._on_change(None)

@@ -1,18 +1,20 @@
 """The one owner of a process's state. It is made on first use, and again after a fork."""
 
-import atexit
 import os
 import sys
 import threading
+from collections.abc import Collection
 from functools import cache
 
 from django.utils.module_loading import import_string
 
 from .. import signals
 from ..conf import config
+from ..core import clock
 from ..core.abandoned import AbandonedWork
 from ..core.engine import Engine
 from ..core.error_log import logger
+from ..core.refusal_memory import RefusalMemory
 from ..models.databases import database_in_memory
 from ..policies.inline import InlineSource
 from ..policies.known_accounts import AccountMemory
@@ -21,9 +23,11 @@ from ..stores.base import Store, StoreError
 from ..stores.failover import Failover
 from ..usage import metrics, notices
 from ..usage.alerts import QuotaAlerts
+from ..usage.availability import LogProbe
 from ..usage.journal import UsageJournal
 from ..usage.recorder import Recorder
 from ..usage.restoring import Restorer
+from .exits import Exits
 from .store import configured_store
 
 
@@ -32,7 +36,6 @@ class Limiter:
 
     def __init__(self) -> None:
         self.has_threads = self.threads_see_database()
-        self.watches_signals = False
         self.open_counters()
         source = Watcher(self.store, self._changed) if self.has_threads else InlineSource(self._changed)
         self.source = source
@@ -45,27 +48,29 @@ class Limiter:
         return configured_store()
 
     def open_counters(self) -> None:
-        self.store = Failover(self.open_store(), self._report_outage)
-        self.engine = Engine(self.store, config().MAX_WAITING)
+        refusals = RefusalMemory(clock.now)
+        self.store = Failover(self.open_store(), self._report_outage, refusals.standing)
+        self.engine = Engine(self.store, config().MAX_WAITING, refusals)
         self.abandoned = AbandonedWork(self.has_threads)
-        self.recorder = Recorder(self.has_threads)
+        self.restorer = Restorer(self.store, lambda: self.source.last_known)
+        self.recorder = Recorder(self.has_threads, exits.watch, self.restorer.check)
+        self.log_probe = LogProbe(self.has_threads)
         self.accounts = AccountMemory(self.has_threads, lambda subjects: self.source.accounts_saved(subjects))
-        self._restorer = None
-        if self.has_threads and config().LOG == "all" and self.store.shared.shared:
-            self._restorer = Restorer(self.store, self.engine, lambda: self.catalog())
-        self.journal = UsageJournal(self.recorder, QuotaAlerts(self.store), self._restorer)
+        self.journal = UsageJournal(self.recorder, QuotaAlerts(self.store), self.keeps_ledger())
+
+    def keeps_ledger(self) -> bool:
+        return self.has_threads and self.store.shared.shared
 
     def close_counters(self) -> None:
-        if self._restorer:
-            self._restorer.job.stop()
+        self.log_probe.close()
         self.abandoned.close()
         self.accounts.close()
         self.recorder.close()
         self.engine.leases.close()
         self.store.close()
 
-    def _changed(self) -> None:
-        self.engine.refusals.forget_all()
+    def _changed(self, subjects: Collection[str] | None) -> None:
+        self.engine.refusals.forget_after_edit(subjects)
 
     def _report_outage(self, shard: str, error: StoreError | None) -> None:
         name = f"The rate limit store {shard}".strip()
@@ -121,10 +126,21 @@ def flush_log(**signal_arguments: object) -> None:
         _current.recorder.flush()
 
 
-@atexit.register
-def _flush_at_exit() -> None:
+def log_is_readable() -> bool:
+    """For pages, which flush the log and then query it, unless its database is down."""
+    if _current and not _current.log_probe.answers():
+        return False
+    flush_log()
+    return True
+
+
+def _save_before_exit() -> None:
     if _current and _current.has_threads:
-        flush_log()
+        _current.recorder.flush_before_exit()
+        _current.accounts.flush()
+
+
+exits = Exits(_save_before_exit)
 
 
 def _after_fork() -> None:

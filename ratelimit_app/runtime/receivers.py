@@ -3,18 +3,20 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from asgiref.sync import async_to_sync
 from django.apps import AppConfig
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
-from django.core.signals import setting_changed
+from django.core.handlers.asgi import ASGIHandler
+from django.core.signals import request_started, setting_changed
 from django.db.models import Model, signals
 
 from .. import models
 from ..callers.set_up import noticed
 from ..callers.subjects import user_subject
-from ..policies.catalog import EVERYTHING, POLICIES
+from ..policies.catalog import GROUPS, POLICIES
 from ..policies.storage import imported, rows
-from .limiter import forget_limiter, limiter
+from .limiter import exits, forget_limiter, limiter
 from .store import NoSharedStore
 
 _BY_SUBJECT = (models.TierAssignment, models.Override, models.AccessRule)
@@ -37,6 +39,7 @@ def connect(app: AppConfig) -> None:
     signals.post_migrate.connect(_migrated, app)
     setting_changed.connect(_setting_changed)
     noticed.connect(_noticed)
+    request_started.connect(_first_request)
 
 
 def _announce(changes: Iterable[str]) -> None:
@@ -68,7 +71,7 @@ def _groups_changed(
     if not reverse:
         changes = [user_subject(instance.pk)]
     else:
-        changes = [EVERYTHING] if pk_set is None else [user_subject(key) for key in pk_set]
+        changes = [GROUPS] if pk_set is None else [user_subject(key) for key in pk_set]
     with suppress(NoSharedStore):
         limiter().source.announce_groups(changes)
 
@@ -76,7 +79,7 @@ def _groups_changed(
 def _group_saved(created: bool, **kwargs: object) -> None:
     if not created:  # Groups are matched by name.
         with suppress(NoSharedStore):
-            limiter().source.announce_groups([EVERYTHING])
+            limiter().source.announce_groups([GROUPS])
 
 
 def _migrated(**kwargs: object) -> None:
@@ -91,3 +94,14 @@ def _setting_changed(setting: str, **kwargs: object) -> None:
 
 def _noticed(kind: str, **kwargs: object) -> None:
     limiter().recorder.notice(kind)
+
+
+def _first_request(sender: type, **kwargs: object) -> None:
+    """An ASGI server has set its signals by now. Only the thread of its event loop may wrap them."""
+
+    async def watch_exits() -> None:
+        exits.watch()
+
+    request_started.disconnect(_first_request)
+    if isinstance(sender, type) and issubclass(sender, ASGIHandler):
+        async_to_sync(watch_exits)()

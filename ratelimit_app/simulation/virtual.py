@@ -1,6 +1,7 @@
 """The real engine and algorithms, with a private store and a clock that the caller moves."""
 
 from ..core.engine import Engine
+from ..core.refusal_memory import RefusalMemory
 from ..stores.memory import MemoryStore
 
 
@@ -10,7 +11,7 @@ class VirtualTime:
     def __init__(self) -> None:
         self.now = 0
         self.store = MemoryStore(self._time)
-        self.engine = Engine(self.store, now=self._time)
+        self.engine = Engine(self.store, refusals=RefusalMemory(self._time))
 
     def _time(self) -> int:
         return self.now

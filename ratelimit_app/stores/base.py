@@ -12,6 +12,14 @@ class StoreError(Exception):
     """The store did not answer in time, or would not do the work. The call may or may not have run."""
 
 
+class SpansSlots(StoreError):
+    """The server turns out to be a cluster. The call did not run, and must be made a subject at a time."""
+
+
+class BadAddress(ValueError):
+    """Says what is wrong with a store's URL or options, and never repeats them: they may hold a password."""
+
+
 Answer = list[Reading] | StoreError
 
 
@@ -34,7 +42,8 @@ class Store(ABC):
     """Keeps counters, and notes."""
 
     shared = True  # Whether other processes see the same counters.
-    sharded = False
+    sharded = False  # Whether parts of it can fail alone.
+    splits_subjects = False  # Whether a call can hold only one subject.
     clock: Clock | None = None  # If set, it replaces the clock of a store that is a server.
 
     @abstractmethod

@@ -14,15 +14,15 @@ from redis.exceptions import RedisClusterException
 
 from .base import StoreError
 from .redis import ScriptStore, Words
-from .redis_connections import Connections, as_store_error, connection_options, direct_pool
+from .redis_connections import Connections, Options, as_store_error, connection_options, direct_pool
 
 
 class ClusterStore(ScriptStore):
     """A shard is one primary."""
 
-    sharded = True
+    sharded = splits_subjects = True
 
-    def __init__(self, url: str, timeout: float, prefix: str) -> None:
+    def __init__(self, url: str, timeout: float, prefix: str, options: Options) -> None:
         """The URL may list several nodes, with commas between them."""
         super().__init__(prefix)
         parts = urlsplit(url)
@@ -31,7 +31,7 @@ class ClusterStore(ScriptStore):
             f"{parts.scheme.removesuffix('+cluster')}://{credentials}{at}{node}?{parts.query}"
         )
         self._seeds = [parse_url(self._url(host)) for host in hosts.split(",")]
-        self._timeout = timeout
+        self._timeout, self._options = timeout, options
         self._client: RedisCluster | None = None
         self._nodes: dict[str, Connections] = {}
         self._lock = threading.Lock()
@@ -51,7 +51,7 @@ class ClusterStore(ScriptStore):
     def connections_for(self, key: str) -> Connections:
         node = self.shard(key.removeprefix(self.prefix))
         if node not in self._nodes:
-            self._nodes[node] = Connections(direct_pool(self._url(node), self._timeout, {}))
+            self._nodes[node] = Connections(direct_pool(self._url(node), self._timeout, self._options))
         return self._nodes[node]
 
     def recover(self, error: ReplyError, words: Words) -> object:
@@ -84,7 +84,7 @@ class ClusterStore(ScriptStore):
             return self._client
 
     def _discover(self) -> RedisCluster:
-        options = connection_options(self._timeout, self._seeds[0])
+        options = connection_options(self._timeout, self._options, self._seeds[0])
         ssl = options.pop("connection_class", None) is not None
         options.pop("host"), options.pop("port", None)
         nodes = [ClusterNode(seed["host"], seed.get("port", 6379)) for seed in self._seeds]

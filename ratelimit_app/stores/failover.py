@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..core.counters import DECIDE, ENFORCED, PEEK, RESET, SETTLE, Call, Charge, Reading, refunds
 from ..core.decision import judge
-from .base import Answer, Exchange, Store, StoreError
+from .base import Answer, Exchange, SpansSlots, Store, StoreError
 from .batching import Batcher
 from .breaker import Breaker, Listener
 from .memory import MemoryStore
@@ -20,8 +20,11 @@ _WHOLE_STORE = ""
 class Failover:
     """The shared store, behind a breaker, with counters in memory to fall back on."""
 
-    def __init__(self, shared: Store, listener: Listener) -> None:
+    def __init__(
+        self, shared: Store, listener: Listener, last_refusal: Callable[[Charge], Reading | None]
+    ) -> None:
         self.shared = shared
+        self._last_refusal = last_refusal
         self.breaker = Breaker(shared, listener)
         self._local = MemoryStore(most=MAX_LOCAL_COUNTERS)
         self._batcher = Batcher(self._start, self._give_up, self.run_many)
@@ -61,7 +64,12 @@ class Failover:
         """Work on a note. Raises StoreError, at once if its shard is known to be down."""
         if self._shard(name) in self.breaker.down:
             raise StoreError("the store is down")
-        return use_note(self.shared)
+        try:
+            return use_note(self.shared)
+        except StoreError as error:
+            if not self.shared.sharded:  # Or a request that waited for this would wait again for itself.
+                self.breaker.trip(_WHOLE_STORE, name, error)
+            raise
 
     def close(self) -> None:
         self.breaker.close()
@@ -69,7 +77,7 @@ class Failover:
         self.shared.close()
 
     def _by_subject(self, charges: Sequence[Charge]) -> list[Sequence[Charge]]:
-        if not self.shared.sharded:
+        if not self.shared.splits_subjects:
             return [charges] if charges else []
         parts = defaultdict(list)
         for charge in charges:
@@ -100,6 +108,8 @@ class Failover:
         """Whether the call can go to the shared store as it is."""
         if self.breaker.down or self.shared.sharded:
             return False
+        if self.shared.splits_subjects and len({charge.subject for charge in charges}) != 1:
+            return False
         if operation == SETTLE:
             for charge in charges:
                 if charge.local:
@@ -123,6 +133,8 @@ class Failover:
         ]
 
     def _give_up(self, call: Call, error: StoreError, shard: str = _WHOLE_STORE) -> list[Reading]:
+        if isinstance(error, SpansSlots) and len(self._by_subject(call.charges)) > 1:
+            return self.run(*call)
         self.breaker.trip(shard, call.charges[0].subject, error)
         return self._fall_back(*call)
 
@@ -131,7 +143,10 @@ class Failover:
         # An unanswered refund or release is dropped: it may have run, and its window or lease will end.
         if operation != PEEK and (operation != DECIDE or any(reading.objects for reading in readings)):
             return readings
-        local = iter(self._run_locally(operation, [charge for charge in charges if _fails_over(charge)]))
+        own = [charge for charge in charges if _fails_over(charge)]
+        refusals = [self._last_refusal(charge) for charge in own]
+        counted = self._run_locally(PEEK if any(refusals) else operation, own)
+        local = (refusal or reading for refusal, reading in zip(refusals, counted, strict=True))
         return [next(local) if _fails_over(reading.charge) else reading for reading in readings]
 
     def _run_locally(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:

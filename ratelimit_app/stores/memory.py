@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ..core import clock
-from ..core.counters import Charge, Reading
-from ..core.operations import Write, perform
+from ..core.counters import Charge, Reading, State
+from ..core.operations import Write
 from .base import Store
+from .states import perform_on
 
 _FIRST_SWEEP = 1000
 
@@ -29,8 +30,7 @@ class MemoryStore(Store):
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         with self._lock:
             states, now = self._states, self._now()
-            stored = [kept.state if (kept := states.get(charge.key)) else None for charge in charges]
-            readings, writes = perform(operation, charges, stored, now)
+            readings, writes = perform_on(self._fetch, operation, charges, now)
             for write in writes:
                 if write.state is None:
                     states.pop(write.key, None)
@@ -55,6 +55,9 @@ class MemoryStore(Store):
                 return False
             self._notes[name] = value, self._now() + seconds * clock.SECOND
             return True
+
+    def _fetch(self, keys: Sequence[str]) -> list[State | None]:
+        return [kept.state if (kept := self._states.get(key)) else None for key in keys]
 
     def _sweep(self, now: int) -> None:
         live = {key: kept for key, kept in self._states.items() if kept.expiry > now}

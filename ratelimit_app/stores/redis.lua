@@ -5,6 +5,7 @@
 
 -- a * b / m as a quotient and a remainder, exact even when the product is too large for a double.
 local function muldiv(a, b, m)
+  a = a + 0.0 -- Lua 5.4 has integers, whose products wrap round.
   if a * b < 2 ^ 53 then
     local rest = math.fmod(a * b, m)
     return (a * b - rest) / m, rest
@@ -35,9 +36,12 @@ local function visit(i, offset, operation, now, carried, refused, objecting, pen
   end
   local state = kind ~= LOG and kind ~= SLOTS and call('GET', key)
   local at, used, x, y, z, w = now, 0, 0, 0, 0, 0
+  local jumped = state and unpack('<i8', state) > now + 60e6 -- The clock was wrong at the last write.
+  if jumped and kind ~= FIXED then state = false end
 
   if kind == FIXED then -- x: the window's end; y: when the count began
     if state then at, used, x, y = unpack(FOUR, state) end
+    if jumped then at, x, y = now, window_end, math.min(y, now) end
     if now >= x then used, x, y = 0, window_end, now end
     if now > at then at = now end
 
@@ -45,6 +49,8 @@ local function visit(i, offset, operation, now, carried, refused, objecting, pen
     local page, base, index = call('LRANGE', key, '0', '2'), 0, 1
     w = page[1]
     if w then at, used = unpack(PAIR, w) end
+    jumped = at > now + 60e6
+    if jumped then page, w, at, used = {}, false, now, 0 end
     if now > at then at = now end
     x, y = at, at
     local excess = used + carried + cost - room
@@ -128,6 +134,7 @@ local function visit(i, offset, operation, now, carried, refused, objecting, pen
       state, expiry = pack(FOUR, at, used > 0 and used or 0, x, y), x
 
     elseif kind == LOG then
+      if jumped then call('DEL', key) end
       if not w then call('RPUSH', key, '') end
       if z > 0 then call('LTRIM', key, z, -1) end
       if cost > 0 then
@@ -168,7 +175,7 @@ local function visit(i, offset, operation, now, carried, refused, objecting, pen
         if x < 0 then used, x = used + 1, x + span end
         if used <= 0 then used, x = 0, 0 end
       end
-      state, expiry = pack(FIVE, at, used, x, y, z), at + math.min(used * span / amount, 3e15)
+      state, expiry = pack(FIVE, at, used, x, y, z), at + math.min((used + 0.0) * span / amount, 3e15)
 
     elseif kind == SLOTS then
       local ticket = string.format('%d', mark)

@@ -14,7 +14,7 @@ from redis import ConnectionPool
 
 from ..core import clock
 from ..core.counters import Call, Charge, Reading
-from .base import Answer, Exchange, Store, StoreError
+from .base import Answer, Exchange, SpansSlots, Store, StoreError
 from .redis_connections import Connections, Link, as_store_error
 
 # The script describes these.
@@ -44,6 +44,9 @@ class ScriptStore(Store):
 
     def recover(self, error: ReplyError, words: Words) -> object:
         """Get a reply for a command that was turned away."""
+        if str(error).startswith("CROSSSLOT"):
+            self.splits_subjects = True
+            raise SpansSlots(str(error))
         raise StoreError(str(error))
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
@@ -58,6 +61,8 @@ class ScriptStore(Store):
         for call, reply in zip(calls, connections.send(self.commands(calls), len(calls)), strict=True):
             try:  # After one failure nothing more is tried, so that the waits do not add up.
                 answers.append(self.readings(call.charges, reply) or failure or self._try_again(*call, reply))
+            except SpansSlots as error:
+                answers.append(error)
             except StoreError as error:
                 failure = error
                 answers.append(error)

@@ -1,5 +1,6 @@
 """Bare connections to one Redis server: no cap, no retries, and nothing ever sent twice."""
 
+import re
 import select
 import socket
 from collections.abc import Callable, Sequence
@@ -9,19 +10,39 @@ from typing import Any
 import hiredis
 from redis import ConnectionPool
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
+from redis.connection import SSLConnection, parse_url
 from redis.retry import Retry
 from redis.sentinel import Sentinel, SentinelConnectionPool
 
-from .base import StoreError
+from .base import BadAddress, StoreError
 
-_NOT_FOR_CONNECTIONS = ("max_connections", "timeout", "is_master", "retry_on_timeout", "retry_on_error")
+Options = dict[str, Any]  # For redis-py, which checks them.
+
+# These concern a pool, retries, or a protocol that we do not speak.
+_NOT_FOR_CONNECTIONS = (
+    *("max_connections", "timeout", "queue_class", "pool_class", "is_master", "check_connection"),
+    *("retry_on_timeout", "retry_on_error", "parser_class", "serializer", "metadata_resolver"),
+)
+_ONLY_FOR_RESP3 = ("cache", "maint", "orig_", "oss_cluster")
+# A load balancer forgets a connection that is silent for some minutes.
+_KEEP_ALIVE = {
+    getattr(socket, name): seconds
+    for name, seconds in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}.items()
+    if hasattr(socket, name)
+}
 
 
-def connection_options(timeout: float, *sources: dict[str, Any]) -> dict[str, Any]:
+def connection_options(timeout: float, *sources: Options) -> Options:
     """The address, credentials and TLS options that were given, under our own rules for waiting."""
-    given = {name: value for source in sources for name, value in source.items()}
-    return {name: value for name, value in given.items() if name not in _NOT_FOR_CONNECTIONS} | {
+    given = {
+        name: value
+        for source in sources
+        for name, value in source.items()
+        if name not in _NOT_FOR_CONNECTIONS and not name.startswith(_ONLY_FOR_RESP3)
+    }
+    if "path" not in given:
+        given |= {"socket_keepalive": True, "socket_keepalive_options": _KEEP_ALIVE}
+    return given | {
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "retry": Retry(NoBackoff(), 0),
@@ -31,28 +52,41 @@ def connection_options(timeout: float, *sources: dict[str, Any]) -> dict[str, An
     }
 
 
-def direct_pool(url: str, timeout: float, options: dict[str, Any]) -> ConnectionPool:
-    pool = ConnectionPool(**connection_options(timeout, options, parse_url(url)))
-    pool.connection_class(**pool.connection_kwargs)  # Checks the options, and does not connect.
-    return pool
+def direct_pool(url: str, timeout: float, options: Options) -> ConnectionPool:
+    return _checked(ConnectionPool(**connection_options(timeout, options, parse_url(url))))
+
+
+def pool_like(other: ConnectionPool, timeout: float) -> ConnectionPool:
+    options = connection_options(timeout, other.connection_kwargs)
+    return _checked(ConnectionPool(other.connection_class, **options))
 
 
 def sentinel_pool(
-    url: str,
-    timeout: float,
-    options: dict[str, Any],
-    sentinels: Sequence[Any],
-    sentinel_options: dict[str, Any],
+    url: str, timeout: float, options: Options, sentinels: Sequence[Any], sentinel_options: Options
 ) -> ConnectionPool:
     """The URL's host is the name of the service."""
+    given_class = options.get("connection_class")
     settings = connection_options(timeout, options, parse_url(url))
     settings.pop("connection_class", None)
     service = url.partition("://")[2].rpartition("@")[2].partition("/")[0].partition("?")[0].partition(":")[0]
     del settings["host"]
-    manager = Sentinel(sentinels, sentinel_kwargs=connection_options(timeout, sentinel_options))
-    if url.startswith("rediss://"):
+    each_timeout = timeout / max(1, len(sentinels))  # They are asked in turn.
+    manager = Sentinel(sentinels, sentinel_kwargs=connection_options(each_timeout, sentinel_options))
+    if url.startswith("rediss://") or (
+        isinstance(given_class, type) and issubclass(given_class, SSLConnection)
+    ):
         settings["ssl"] = True
-    return SentinelConnectionPool(service, manager, **settings)
+    return _checked(SentinelConnectionPool(service, manager, **settings))
+
+
+def _checked(pool: ConnectionPool) -> ConnectionPool:
+    try:
+        pool.connection_class(**pool.connection_kwargs)  # It does not connect.
+    except TypeError as error:
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise BadAddress(f"redis-py does not take the option {unknown[1]!r} for this address") from None
+        raise
+    return pool
 
 
 class Link:

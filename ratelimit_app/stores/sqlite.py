@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from ..core import clock
 from ..core.counters import Call, Charge, Reading, State
-from ..core.operations import perform
 from .base import Answer, Store, StoreError
+from .states import perform_on
 
 T = TypeVar("T")
 
@@ -74,11 +74,12 @@ class SQLiteStore(Store):
 
     def _perform(self, db: sqlite3.Connection, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         now = clock.now()
-        stored: list[State | None] = []
-        for charge in charges:
-            row = db.execute(_GET, (self._prefix + charge.key,)).fetchone()
-            stored.append(array("q", row[0]) if row else None)
-        readings, writes = perform(operation, charges, stored, now)
+
+        def fetch(keys: Sequence[str]) -> list[State | None]:
+            rows = (db.execute(_GET, (self._prefix + key,)).fetchone() for key in keys)
+            return [array("q", row[0]) if row else None for row in rows]
+
+        readings, writes = perform_on(fetch, operation, charges, now)
         for key, state, expiry in writes:
             if state is None:
                 db.execute("DELETE FROM states WHERE key = ?", (self._prefix + key,))

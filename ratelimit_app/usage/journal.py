@@ -1,5 +1,6 @@
-"""Where released permits are reported: to the log, and by signals."""
+"""Where released permits are reported: to the log, to the ledger, and by signals."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from asgiref.sync import sync_to_async
@@ -9,29 +10,39 @@ from .. import signals
 from ..callers.identity import looks_anonymous
 from ..callers.routes import URLconf, resolved, route_of
 from ..core import clock
+from ..core.counters import Reading
 from ..core.permit import Permit
 from ..core.policy import ANONYMOUS, METHODS
 from ..core.verdicts import REFUSED
 from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
-from . import calendar
+from . import calendar, ledger
 from .alerts import QuotaAlerts
 from .recorder import Recorder
-from .restoring import Restorer
 from .rows import Event
 
 
 class UsageJournal:
     """A permit's origin is its request, or else the name of the function that made it."""
 
-    def __init__(self, recorder: Recorder, alerts: QuotaAlerts, restorer: Restorer | None) -> None:
-        self._recorder, self._alerts, self._restorer = recorder, alerts, restorer
+    def __init__(self, recorder: Recorder, alerts: QuotaAlerts, keeps_ledger: bool) -> None:
+        self._recorder, self._alerts, self._keeps_ledger = recorder, alerts, keeps_ledger
         self._places: dict[tuple[str, URLconf], tuple[str, str]] = {}
 
     def record(self, permit: Permit) -> bool:
         if self._recorder.wanted:
             self._log(permit)
+        if self._keeps_ledger:
+            for reading in (*permit.readings, *permit.decision.readings):
+                if reading.charge.counter.is_quota:
+                    self._recorder.post(ledger.postings(permit))
+                    break
         signal = signals.quota_nearly_used if permit.decision.allowed else signals.request_refused
         return bool(signal.receivers) or self._recorder.stopping
+
+    def check(self, readings: Sequence[Reading]) -> None:
+        """For quotas that were only looked at: if the store has lost them, they are restored."""
+        if self._keeps_ledger:
+            self._recorder.post(ledger.checks(readings))
 
     def announce(self, permit: Permit) -> None:
         if not permit.decision.allowed:
@@ -66,8 +77,6 @@ class UsageJournal:
                 event = self._log_what_is_owed_today(event)
                 break
         self._recorder.record(event, permit.waited)
-        if self._restorer and not self._restorer.job.is_started:
-            self._restorer.start()
 
     def _log_what_is_owed_today(self, event: Event) -> Event:
         """A cost that is settled after midnight counts against the new day's quota. Returns the rest."""

@@ -3,31 +3,39 @@
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Callable, Iterable
 
 from ..conf import config
-from ..core.error_log import log_error
+from ..core.error_log import log_error, logger
 from ..core.periodic import Periodic
+from ..models import QuotaReset
 from ..models.databases import drop_connections
-from . import metrics, notices
-from .rows import Event, Tally, is_refusal, new_batch_id, was_written, write_batch
+from . import ledger, metrics, notices
+from .batches import BAD_VALUE, Batch
+from .rows import Event, is_refusal
 
 MAX_EVENTS = 100_000
-_LONGEST_FLUSH = 10
+# A flush waits this long for a write, counted from when the write began, and a little for each row.
+_PATIENCE_SECONDS = 3
+_SECONDS_FOR_A_ROW = 0.0001
 
 
 class Recorder:
-    """Without a thread, rows are written only by `flush`."""
+    """Without a thread, rows are written only by `flush`. `on_written` gets each batch's ledger entries."""
 
-    def __init__(self, has_thread: bool) -> None:
-        self.stopping = False  # The server is shutting down, so each request flushes for itself.
+    def __init__(
+        self, has_thread: bool, on_start: Callable[[], None], on_written: Callable[[ledger.Entries], None]
+    ) -> None:
+        self.stopping = False  # The process is about to end, so each request flushes for itself.
         self._log = config().LOG
         self.wanted = self._log != "off" or metrics.available
-        self._has_thread = has_thread
-        self._tally: Tally = {}
+        self._has_thread, self._on_start, self._on_written = has_thread, on_start, on_written
+        self._open = Batch()
         self._room = MAX_EVENTS
         self._notices: Counter[str] = Counter()
-        self._unwritten: deque[tuple[int, Tally]] = deque()
-        self._tried: int | None = None
+        self._unwritten: deque[Batch] = deque()
+        self._has_written = False
+        self._busy_since: float | None = None
         self._is_closed = False
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -35,40 +43,76 @@ class Recorder:
 
     def record(self, event: Event, wait: float = 0) -> None:
         with self._lock:
-            if totals := self._tally.get(event):
+            tally = self._open.tally
+            if totals := tally.get(event):
                 totals[0] += 1
                 totals[1] += wait
-            elif len(self._tally) < self._room:
-                self._tally[event] = [1, wait]
+            elif len(tally) < self._room:
+                tally[event] = [1, wait]
             elif self._log != "off":
                 self._notices[notices.DROPPED] += 1
-        if self._has_thread and not self._job.is_started:
-            self._job.start(_until_next_second())
+        if not self._job.is_started:
+            self._start()
+
+    def post(self, postings: Iterable[ledger.Posting]) -> None:
+        for entry, cost, used in postings:
+            with self._lock:
+                entries = self._open.entries
+                if totals := entries.get(entry):
+                    totals[0] += cost
+                    totals[1] = min(totals[1], used)
+                elif len(entries) < self._room:
+                    entries[entry] = [cost, used]
+                elif cost and self._log != "all":  # Or it is counted with its row of the log.
+                    self._notices[notices.DROPPED] += 1
+            if not self._job.is_started:
+                self._start()
+
+    def note_reset(self, reset: QuotaReset) -> None:
+        with self._lock:
+            self._open.resets.append(reset)
+        self._start()
 
     def notice(self, kind: str) -> None:
         with self._lock:
             self._notices[kind] += 1
-        if self._has_thread:
-            self._job.start(_until_next_second())
+        self._start()
 
     def flush(self) -> None:
-        """Write what this process holds, and wait. Safe in an event loop, a transaction or at exit."""
+        """Write what this process holds, and wait. Safe in a transaction, or in a signal handler."""
         if not self._has_thread:
             self._try_to_write()
         elif self._job.is_started:
-            self._job.wait_for(self._job.wake(), _LONGEST_FLUSH)
+            now = time.monotonic()
+            rows = len(self._open) + sum(map(len, self._unwritten.copy()))
+            deadline = (self._busy_since or now) + _PATIENCE_SECONDS + rows * _SECONDS_FOR_A_ROW
+            self._job.wait_for(self._job.wake(), deadline - now)
+
+    def flush_before_exit(self) -> None:
+        self.stopping = True
+        self.flush()
+        held = sum(batch.requests for batch in (self._open, *self._unwritten.copy()))
+        if lost := held * (self._log != "off") + self._notices[notices.DROPPED]:
+            logger.error("This process is ending, and %d requests could not be written to the log.", lost)
 
     def close(self) -> None:
         self._is_closed = True
         if self._job.is_started:
             self._job.wake()
 
+    def _start(self) -> None:
+        if self._has_thread:
+            self._job.start(_until_next_second())
+            self._on_start()
+
     def _write_in_background(self) -> float:
         is_last = self._is_closed
+        self._busy_since = time.monotonic()
         for _ in range(2):  # The first failure may only be of a connection that had gone stale.
             if self._try_to_write():
                 break
             drop_connections()
+        self._busy_since = None
         if is_last:
             drop_connections()
             self._job.stop()
@@ -84,32 +128,49 @@ class Recorder:
                 log_error("%s could not be written and will be tried again: %s", "The request log", error)
                 return False
             finally:
-                self._room = MAX_EVENTS - sum(len(tally) for _, tally in self._unwritten)
+                self._room = MAX_EVENTS - sum(map(len, self._unwritten))
         return True
 
     def _seal(self) -> None:
-        with self._lock:
-            tally, self._tally = self._tally, {}
-        metrics.count(tally)
-        if self._log != "all":
-            tally = {
-                event: totals for event, totals in tally.items() if self._log != "off" and is_refusal(event)
-            }
-        if tally:
-            self._unwritten.append((new_batch_id(), tally))
+        if not self._open:
+            return
+        batch, self._open = self._open, Batch()
+        # Let a thread finish adding to it; but a signal handler may be waiting for us in that very thread.
+        if self._lock.acquire(timeout=0.5):
+            self._lock.release()
+        metrics.count(batch.tally)
+        if self._log == "off":
+            batch.tally = {}
+        elif self._log == "refused":
+            batch.tally = {event: totals for event, totals in batch.tally.items() if is_refusal(event)}
+        if batch:
+            self._unwritten.append(batch)
 
     def _write(self) -> None:
         while self._unwritten:
-            batch, tally = self._unwritten[0]
-            if batch != self._tried or not was_written(batch):
-                self._tried = batch
-                write_batch(batch, tally)
+            batch = self._unwritten[0]
+            try:
+                batch.write(is_first=not self._has_written)
+            except BAD_VALUE as error:
+                self._set_apart(self._unwritten.popleft(), error)
+                continue
             self._unwritten.popleft()
+            self._has_written = True
+            self._on_written(batch.entries)
         for kind, count in list(self._notices.items()):
             notices.post(kind, count)
             metrics.add(kind, count)
             with self._lock:
                 self._notices -= Counter({kind: count})
+
+    def _set_apart(self, batch: Batch, error: Exception) -> None:
+        """So that a value which the database will not take costs only its own row."""
+        if len(batch) > 1:
+            self._unwritten.extendleft(batch.halves())
+            return
+        log_error("%s refused a row, which is left out: %s", "The request log", type(error).__name__)
+        with self._lock:
+            self._notices[notices.DROPPED] += batch.requests
 
 
 def _until_next_second() -> float:

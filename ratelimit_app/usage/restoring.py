@@ -1,136 +1,121 @@
-"""Puts long quotas back from recorded usage when the store has lost its data."""
+"""Brings the store's copy of a quota back up to the ledger, for the subjects that have just been seen."""
 
-from collections import Counter as Tally
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from typing import Any
-
-from django.db.models import QuerySet, Sum
+from dataclasses import dataclass
 
 from ..core import clock
-from ..core.counters import RESTORE, WITNESS, Call, Charge, Counter
-from ..core.engine import Engine
-from ..core.error_log import logger
-from ..core.periodic import Periodic
-from ..core.rates import DAY
-from ..core.rules import Rule
-from ..models import QuotaReset, RequestLog
-from ..models.databases import drop_connections
+from ..core.counters import PEEK, RESTORE, Call, Charge, Reading
+from ..core.digests import digest
+from ..core.error_log import is_due, logger
+from ..core.rates import MAX_PERIOD
+from ..models import QuotaUse
 from ..policies.catalog import Catalog
-from ..policies.discovery import all_rules
 from ..stores.base import StoreError
 from ..stores.failover import Failover
-from . import calendar
-from .rollups import daily_usage, pending_log
+from . import ledger, released_logs
+from .ledger import Entries, Quota
 
-_MARKER = "intact"
-_LOOK_SECONDS = 5
-_LOGS_SETTLE_SECONDS = 3
-_CLAIM_SECONDS = 30  # If the worker that took the job dies, another takes it after this long.
-_MARKER_SECONDS = 400 * DAY
-_PAGE = 200
+_PAGE = 300
+_OPENING = -1  # Stands for when a count began, in the row that holds what was logged before the ledger.
+_RESTORED = "The store had lost usage, so quotas are being restored from the database."
+
+
+@dataclass
+class _Sighting:
+    """What this process has just seen of a quota in the store."""
+
+    used: int  # Before its own charges.
+    began: int
+    cost: int
 
 
 class Restorer:
-    """Each shard holds a marker. The worker that finds one gone, and sets it first, restores."""
+    """It only ever raises a count, and to no more than was charged, so any number of workers can do it."""
 
-    def __init__(self, store: Failover, engine: Engine, catalog: Callable[[], Catalog]) -> None:
-        self._store, self._engine, self._catalog = store, engine, catalog
-        self._lost: list[str] = []  # The markers that this worker has claimed.
-        self.job = Periodic("quotas", self._look)
+    def __init__(self, store: Failover, catalog: Callable[[], Catalog]) -> None:
+        self._store, self._catalog = store, catalog
+        self._has_released_logs = True  # Until it is known not to.
+        self._ledger_start = 0  # In microseconds.
 
-    def start(self) -> None:
-        self.job.start(_LOOK_SECONDS)
+    def check(self, entries: Entries) -> None:
+        """After they have been written."""
+        sightings: dict[Quota, _Sighting] = {}
+        for (quota, began), (cost, used) in entries.items():
+            if quota not in sightings or began > sightings[quota].began:  # An earlier count is gone.
+                sightings[quota] = _Sighting(used, began, cost)
+        quotas = list(sightings)
+        for start in range(0, len(quotas), _PAGE):
+            with suppress(StoreError):  # The subject's next request brings it here again.
+                self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
 
-    def _look(self) -> float:
-        if self._lost:
-            try:
-                with suppress(StoreError):
-                    self._restore()
-            finally:
-                self._lost = []
-                drop_connections()
-            return _LOOK_SECONDS
-        notes = self._store.shared
-        with suppress(StoreError):
-            for name in notes.note_on_each_shard(_MARKER):
-                with suppress(StoreError):
-                    if notes.set_note(name, b"restoring", _CLAIM_SECONDS, replace=False):
-                        self._lost.append(name)
-        return _LOGS_SETTLE_SECONDS if self._lost else _LOOK_SECONDS
+    def note_reset(self, policy: str, subject: str, moment: int) -> None:
+        """In the store, before the reset itself, for as long as the database may not know of it."""
+        name = _reset_note(policy, subject)
+        self._store.attempt(name, lambda notes: notes.set_note(name, b"%d" % moment, MAX_PERIOD))
 
-    def _restore(self) -> None:
-        if restored := restore(self._store, self._catalog()):
-            self._engine.refusals.forget_all()
-            logger.warning("The store had lost its data; %d quotas were restored from usage.", restored)
-        for name in self._lost:
-            if self._store.shared.get_note(name):  # Or it was emptied again meanwhile.
-                self._store.shared.set_note(name, b"yes", _MARKER_SECONDS)
+    def _check(self, sightings: dict[Quota, _Sighting]) -> None:
+        recorded = ledger.rows_of(sightings)
+        if self._has_released_logs:
+            self._add_released_logs(sightings, recorded)
+        totals = {quota: sum(rows.values()) for quota, rows in recorded.items()}
+        doubted = [quota for quota, seen in sightings.items() if totals[quota] > seen.used + seen.cost]
+        # Other workers' charges explain most of those, so ask the store what it holds now.
+        short = [quota for quota, reading in self._peek(doubted) if reading.used < totals[quota]]
+        calls = [
+            Call(RESTORE, [_charge(quota, self._since_reset(quota, recorded[quota]))]) for quota in short
+        ]
+        if any(reading.taken for (reading,) in self._store.run_many(calls)) and is_due(_RESTORED, ""):
+            logger.warning(_RESTORED)
 
+    def _peek(self, quotas: Collection[Quota]) -> Iterator[tuple[Quota, Reading]]:
+        """Those whose window is still the store's."""
+        answers = self._store.run_many([Call(PEEK, [_charge(quota, 0)]) for quota in quotas])
+        for quota, (reading,) in zip(quotas, answers, strict=True):
+            if not reading.store_failed and reading.details[0] == quota.end:
+                yield quota, reading
 
-def restore(store: Failover, known: Catalog) -> int:
-    """Raise each counter to its recorded usage, which is safe to repeat. Returns how many it raised."""
-    overridden = defaultdict(set)
-    for subject, overrides in known.customers.overrides.rows.copy().items():
-        for _, policy_id, *_limit in overrides:
-            overridden[policy_id].add(subject)
-    calls = [
-        Call(RESTORE, [charge])
-        for rule in all_rules(known.snapshot).values()
-        for charge in _recorded(known, rule, overridden[known.snapshot.policy_ids.get(rule.name)])
-    ]
-    readings = []
-    for start in range(0, len(calls), _PAGE):
-        readings += [reading for (reading,) in store.run_many(calls[start : start + _PAGE])]
-    if any(reading.store_failed for reading in readings):
-        raise StoreError("the store failed while quotas were being restored")
-    return sum(reading.taken for reading in readings)
+    def _since_reset(self, quota: Quota, rows: dict[int, int]) -> int:
+        name = _reset_note(quota.counter.policy.name, quota.subject)
+        noted = self._store.attempt(name, lambda notes: notes.get_note(name))
+        reset_at = max(ledger.last_reset(quota), int(noted or 0))
+        opening = rows.get(_OPENING, 0) if reset_at < self._ledger_start else 0
+        return opening + sum(used for began, used in rows.items() if began >= reset_at)
 
-
-def _is_quota(counter: Counter) -> bool:
-    return counter.algorithm.follows_calendar and counter.period.seconds >= DAY and counter.role != WITNESS
-
-
-def _recorded(known: Catalog, rule: Rule, overridden: Iterable[str]) -> Iterator[Charge]:
-    counters = rule.every_counter()
-    for subject in overridden:
-        if overrides := known.overrides(rule, subject):
-            counters += rule.counters("", overrides)
-    for name, counter in {counter.name: counter for counter in counters if _is_quota(counter)}.items():
-        used: Tally[str] = Tally()
-        for subject, tier, cost in _costs(
-            rule.name, counter.windows.holding(clock.now()).start // clock.SECOND
-        ):
-            if any(other.name == name for other in rule.counters(tier, known.overrides(rule, subject))):
-                used[subject] += cost
-        yield from (
-            Charge(counter, subject, cost, counter.room) for subject, cost in used.items() if cost > 0
-        )
-
-
-def _costs(policy: str, since: int) -> Iterator[tuple[str, str, int]]:
-    resets = dict(
-        QuotaReset.objects.filter(policy=policy, time__gte=since)
-        .order_by("time")
-        .values_list("subject", "time")
-    )
-    yield from (row for row in _summed(policy, time__gte=since) if row[0] not in resets)
-    for subject, reset_at in resets.items():
-        # Reports hold whole days, so the rest of the reset's own day comes from the log.
-        _, next_day = calendar.day_of(reset_at)
-        that_day = RequestLog.objects.filter(subject=subject, time__gt=reset_at, time__lt=next_day)
-        yield from _by_subject(that_day.filter(policy=policy))
-        yield from _summed(policy, subject=subject, time__gte=next_day)
+    def _add_released_logs(
+        self, sightings: dict[Quota, _Sighting], recorded: dict[Quota, dict[int, int]]
+    ) -> None:
+        """A window that opened before the ledger did gets one row for all that was logged until then."""
+        start = released_logs.ledger_start()
+        self._has_released_logs = start > 0 and clock.now() < (start + MAX_PERIOD) * clock.SECOND
+        self._ledger_start = start * clock.SECOND
+        unopened = [
+            quota
+            for quota, rows in recorded.items()
+            if released_logs.window_start(quota) < start and _OPENING not in rows
+        ]
+        openings = []
+        for quota, used in released_logs.logged_before(start, unopened, self._catalog()).items():
+            if (
+                sightings[quota].began < self._ledger_start
+            ):  # The store kept its count, and knows better than the log.
+                used = min(used, sightings[quota].used)
+            recorded[quota][_OPENING] = used
+            openings.append(
+                QuotaUse(
+                    subject=quota.subject,
+                    counter=quota.counter.name,
+                    end=quota.end,
+                    began=_OPENING,
+                    used=used,
+                )
+            )
+        QuotaUse.objects.bulk_create(openings, ignore_conflicts=True)
 
 
-def _summed(policy: str, **filters: Any) -> QuerySet[Any]:
-    reports, logs = (
-        _by_subject(rows.filter(policy=policy, **filters))
-        for rows in (daily_usage(filters.get("subject", "")), pending_log())
-    )
-    return reports.union(logs, all=True)
+def _charge(quota: Quota, cost: int) -> Charge:
+    return Charge(quota.counter, quota.subject, cost, quota.counter.room)
 
 
-def _by_subject(usage: QuerySet[Any]) -> QuerySet[Any]:
-    return usage.values_list("subject", "tier").annotate(total=Sum("cost")).order_by()
+def _reset_note(policy: str, subject: str) -> str:
+    return f"reset:{digest(f'{policy} {subject}')}"

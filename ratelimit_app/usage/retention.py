@@ -6,8 +6,9 @@ from typing import Any
 from django.db.models import QuerySet
 
 from ..conf import config
+from ..core.clock import SECOND
 from ..core.rates import DAY, MAX_PERIOD
-from ..models import DailyUsage, HourlyUsage, PendingBatch, QuotaReset, ReportDay, RequestLog
+from ..models import DailyUsage, HourlyUsage, PendingBatch, QuotaReset, QuotaUse, ReportDay, RequestLog
 from . import calendar, notices
 
 _BATCH = 10_000
@@ -23,6 +24,7 @@ def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, i
         _delete(model.objects.filter(time__lt=oldest), progress) for model in (HourlyUsage, DailyUsage)
     )
     ReportDay.objects.filter(start__lt=oldest).delete()
+    _delete(QuotaUse.objects.filter(end__lt=(now - DAY) * SECOND), progress)
     QuotaReset.objects.filter(time__lt=now - MAX_PERIOD - DAY).delete()
     notices.post(notices.PRUNED, 0)
     return pruned_logs, reports

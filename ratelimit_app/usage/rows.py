@@ -1,6 +1,5 @@
 """From the recorder's buffer to rows of the request log."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
 from ..models.usage import Lead, Outcome, usage_database
 from .bulk import insert_rows
-from .transactions import log_transaction
 
 
 class Event(NamedTuple):
@@ -36,28 +34,17 @@ _COLUMNS = (
 _NO_LEAD, _LEADS_SUBJECT, _LEADS_REQUEST = Lead.values  # Plain numbers are quicker than the members.
 
 
-def new_batch_id() -> int:
-    return secrets.randbits(63)
-
-
-def write_batch(batch: int, tally: Tally) -> None:
+def write_rows(batch: int, tally: Tally) -> None:
     """Plain SQL, because bulk_create would cost more than deciding the requests did."""
     rows = list(_rows(batch, tally))
-    database = connections[usage_database()]
     times = [event.second for event in tally]
-    with log_transaction(database):
-        PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
-        insert_rows(database, RequestLog, _COLUMNS, rows)
-
-
-def was_written(batch: int) -> bool:
-    """A commit can succeed and still report an error."""
-    return RequestLog.objects.filter(batch=batch).exists()
+    PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
+    insert_rows(connections[usage_database()], RequestLog, _COLUMNS, rows)
 
 
 def _rows(batch: int, tally: Tally) -> Iterator[Sequence[int | str]]:
     for (second, route, view, method, status, verdicts, is_request), (count, wait) in tally.items():
-        request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status)
+        request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status if 0 <= status < 1000 else 500)
         requests, wait_ms = int(count) if is_request else 0, round(wait * 1000)
         subjects: set[str] = set()
         for outcome, cost, asked, policy, subject, tier, failed in sorted(verdicts, key=_telling_first):

@@ -1,6 +1,7 @@
 """Faults under load from multi-worker gunicorn and uvicorn. The slow ones run in `make chaos`."""
 
 import asyncio
+import itertools
 import os
 import resource
 import signal
@@ -9,6 +10,8 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,7 +22,15 @@ from tests.harness.desk import Desk, rule
 from tests.harness.live import SERVERS, open_request
 from tests.harness.load import POLICIES, Load
 from tests.harness.programs import program
-from tests.harness.servers import FAULTS, PostgreSQL, Redis, eventually, start_cluster, start_replicated
+from tests.harness.servers import (
+    FAULTS,
+    MariaDB,
+    PostgreSQL,
+    Redis,
+    eventually,
+    start_cluster,
+    start_replicated,
+)
 
 slow = pytest.mark.chaos
 
@@ -65,7 +76,7 @@ def test_a_sentinel_failover(site, stack):
     site.settings["CACHES"] = sentinel_cache(sentinel)
 
     def promoted():
-        eventually(lambda: sentinel.client.sentinel_master("Main")["port"] != primary.port)
+        eventually(lambda: sentinel.client.sentinel_master("main")["port"] != primary.port)
 
     with Load(servers := serve_both(site)) as load:
         before = remaining(servers[0])
@@ -165,16 +176,48 @@ def test_a_quota_outlives_redis(site, own_redis):
             web.burst("/api/plain/", 30, source=source)
     time.sleep(1)
     site.manage("ratelimit_reset", "127.0.0.3")
+    own_redis.client.save()
+    servers[0].burst("/api/plain/", 40, source="127.0.0.2")
+
+    def evict():
+        own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+        own_redis.client.config_set("maxmemory", own_redis.client.info()["used_memory"] + 2_000_000)
+        for number in itertools.takewhile(lambda _: own_redis.client.keys("*127.0.0.2*"), range(5000)):
+            own_redis.client.set(f"page:{number}", "x" * 20_000)
+        own_redis.client.config_set("maxmemory", 0)
+
     for name, lose in [
-        ("restarted empty", lambda: (own_redis.kill(), own_redis.start())),
+        ("restarted from an old snapshot", lambda: (own_redis.kill(), own_redis.start())),
+        ("under allkeys-lru pressure", evict),
         ("cleared", own_redis.client.flushdb),
     ]:
+        time.sleep(1.5)
         lose()
-        waited = eventually(lambda: own_redis.client.keys("*127.0.0.2*"), 60)
-        print(f"\n{name}: quotas restored after {waited:.1f} s")
-        time.sleep(1)
-    assert [remaining(servers[0], source=source) for source in ("127.0.0.2", "127.0.0.3")] == [39, 99]
-    assert sum(web.output.count("were restored") for web in servers) == 2
+        eventually(lambda: servers[0].get("/api/plain/", source="127.0.0.2").status == 200, 5, 0.2)
+        waited = eventually(lambda: servers[1].get("/api/plain/", source="127.0.0.2").status == 429, 5, 0.2)
+        print(f"\n{name}: refused again after {waited:.1f} s")
+    assert remaining(servers[0], source="127.0.0.3") == 99
+    time.sleep(1.5)
+    assert remaining(servers[0], source="127.0.0.3") == 98
+
+
+@slow
+@pytest.mark.parametrize("kind", [PostgreSQL, MariaDB])
+def test_the_database_that_holds_the_counters_fails(site, stack, kind):
+    database = stack.enter_context(kind())
+    site.settings["DATABASES"]["default"] = database.new_database()
+    site.manage("migrate")
+
+    def signal_all(number):
+        children = Path(f"/proc/{database.process.pid}/task/{database.process.pid}/children").read_text()
+        for pid in (database.process.pid, *map(int, children.split())):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    with Load(serve_both(site)) as load:
+        assert load.through(f"{kind.__name__} stopped", database.stop, database.start) < 2
+        freeze, thaw = partial(signal_all, signal.SIGSTOP), partial(signal_all, signal.SIGCONT)
+        assert load.through(f"{kind.__name__} frozen", freeze, thaw) < 2
 
 
 @slow

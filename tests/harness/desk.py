@@ -25,9 +25,10 @@ def each_algorithm(rate, algorithm):
 
 class Desk:
     def __init__(self, url, monkeypatch, prefix=""):
+        """In place of a URL, it takes a function from a timeout and a prefix to a store."""
         self.at(0)
         monkeypatch.setattr(clock, "nanoseconds", lambda: self.now * 1000)
-        self.store = open_store(url, 5, prefix)
+        self.store = open_store(url, 5, prefix) if isinstance(url, str) else url(5, prefix)
         self.store.clock = clock.now
 
     def at(self, seconds):

@@ -89,7 +89,7 @@ class Site:
         path = self.folder / "marks"
         return path.read_text().splitlines() if path.exists() else []
 
-    def serve(self, kind="gunicorn", workers=2, *options):
+    def serve(self, kind="gunicorn", workers=2, *options, until_answers=True):
         port = free_port()
         arguments = {
             "gunicorn": f"tests.site.wsgi -b 127.0.0.1:{port} --threads 8 --no-control-socket",
@@ -104,7 +104,8 @@ class Site:
                 web.pids.update(pool.map(lambda _: web.get("/pid/").body.decode(), range(16)))
             return len(web.pids) >= workers
 
-        eventually(every_worker_answers, 60)
+        if until_answers:
+            eventually(every_worker_answers, 60)
         return web
 
     def celery(self, *arguments):

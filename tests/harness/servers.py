@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psycopg
+import pymysql
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -108,8 +109,8 @@ class Sentinel(Server):
         super().__init__()
         (self.folder / "conf").write_text(
             f"port {self.port}\nbind 127.0.0.1\ndir {self.folder}\n"
-            f"sentinel monitor Main 127.0.0.1 {primary.port} 1\n"
-            "sentinel down-after-milliseconds Main 500\nsentinel failover-timeout Main 2000\n"
+            f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
+            "sentinel down-after-milliseconds main 500\nsentinel failover-timeout main 2000\n"
         )
         self.command = [primary.command[0], str(self.folder / "conf"), "--sentinel"]
         self.client = redis.Redis("127.0.0.1", self.port)
@@ -191,6 +192,34 @@ class MariaDB(Server):
             "PORT": self.port,
         }
 
+    def new_database(self):
+        name = f"site_{time.monotonic_ns()}"
+        with pymysql.connect(host="127.0.0.1", port=self.port, user="root") as connection:
+            connection.cursor().execute(f"CREATE DATABASE {name}")
+        return self.settings | {"NAME": name}
+
+
+class PgBouncer(Server):
+    """In transaction mode, with fewer server connections than it has clients."""
+
+    def __init__(self, postgres):
+        super().__init__(cwd="/", **({"user": "nobody"} if IS_ROOT else {}))
+        self.folder.chmod(0o755)
+        (self.folder / "conf").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 8\n"
+        )
+        self.command = [program("pgbouncer"), str(self.folder / "conf")]
+
+
+def start_lone_cluster(stack):
+    """One node that holds every slot, as a managed cluster behind one address appears."""
+    node = stack.enter_context(Redis("--cluster-enabled", "yes", "--cluster-port", free_port()))
+    node.client.execute_command("CLUSTER ADDSLOTSRANGE 0 16383")
+    eventually(lambda: node.client.cluster("info")["cluster_state"] == "ok")
+    return node
+
 
 def start_replicated(stack):
     primary = stack.enter_context(Redis("--repl-diskless-sync-delay", 0))
@@ -198,7 +227,7 @@ def start_replicated(stack):
     eventually(lambda: replica.client.info()["master_link_status"] == "up")
     sentinel = stack.enter_context(Sentinel(primary))
     eventually(
-        lambda: any(one["master-link-status"] == "ok" for one in sentinel.client.sentinel_slaves("Main"))
+        lambda: any(one["master-link-status"] == "ok" for one in sentinel.client.sentinel_slaves("main"))
     )
     return primary, replica, sentinel
 

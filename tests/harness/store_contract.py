@@ -72,6 +72,14 @@ def test_only_a_renewed_slot_outlives_its_lease(desk):
     assert desk.at(15).passes(capped, 3) == 1
 
 
+def test_a_long_log_expires_and_refunds_hit_by_hit(desk):
+    log = rule("300/m")
+    admitted = [desk.at(number / 10).run(log) for number in range(300)]
+    assert [desk.run(log, cost=cost).retry_after for cost in (1, 200)] == pytest.approx([30.1, 50])
+    desk.refund(admitted[150])
+    assert [desk.at(at).remaining(log) for at in (30, 70, 80, 90)] == [1, 102, 201, 300]
+
+
 def test_a_month_is_a_calendar_month(desk):
     monthly = rule("2/month")
     assert desk.passes(monthly, 3) == 2
@@ -101,6 +109,12 @@ class TestEveryAlgorithm:
     def test_a_clock_that_steps_back_gives_no_quota(self, desk, algorithm):
         limit = each_algorithm("3/10s", algorithm)
         assert [desk.at(at).passes(limit, count) for at, count in [(100, 2), (50, 5), (100, 5)]] == [2, 1, 0]
+
+    def test_a_clock_that_jumps_ahead_once_causes_no_long_wait(self, desk, algorithm):
+        limit = each_algorithm("3/10s", algorithm)
+        desk.at(86_400).run(limit)
+        assert desk.at(1).passes(limit, 5) in (2, 3)
+        assert desk.run(limit).retry_after <= 20
 
     def test_a_counter_survives_a_new_amount(self, desk, algorithm):
         assert desk.passes(each_algorithm("3/10s", algorithm), 9) == 3

@@ -1,5 +1,9 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 from django.core.checks import run_checks
+from django.db import connection
 from django.urls import path
 from ninja import NinjaAPI
 from rest_framework.authentication import BasicAuthentication, SessionAuthentication
@@ -26,7 +30,8 @@ def test_a_sound_project_is_quiet():
         ({"TRUSTED_PROXIES": ["10.0.0.300"]}, "E002", "a list of networks"),
         ({"CACHE": "other"}, "E002", "an alias in CACHES"),
         ({"KEYS": {"tenant": "no.such.function"}}, "E002", "No module named 'no'"),
-        ({"STORE_URL": "redis://host?ssl_cert_reqs=none"}, "E002", "and options"),
+        ({"STORE_URL": "redis://host?ssl_cert_reqs=none"}, "E002", "the option 'ssl_cert_reqs'"),
+        ({"STORE_URL": "database://default"}, "E002", "the alias of a PostgreSQL"),
         ({"STORE_URL": "http://:hush@host"}, "E002", "must start with redis://"),
         ({"STORE_URL": "redis://user:hush/word@host"}, "E002", "check its port"),
     ],
@@ -96,3 +101,15 @@ def test_the_models_match_their_migrations(db):
 def test_a_header_needs_trusted_proxies(settings):
     settings.RATELIMIT = {"CLIENT_IP_HEADER": "X-Real-IP"}
     assert list(found()) == ["E011"]
+
+
+def test_sqlite_in_wal_mode_must_wait_for_its_lock(monkeypatch, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as file:
+        file.execute("PRAGMA journal_mode = WAL")
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"init_command": "PRAGMA journal_mode=WAL;"})
+    assert list(found()) == ["W013"]
+    connection.settings_dict["OPTIONS"].clear()
+    monkeypatch.setitem(connection.settings_dict, "NAME", tmp_path / "db")
+    assert list(found()) == ["W013"]
+    connection.settings_dict["OPTIONS"]["transaction_mode"] = "IMMEDIATE"
+    assert found() == {}

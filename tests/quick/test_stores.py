@@ -9,14 +9,19 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lupa import lua54
+from redis import Redis as Client
 
 from ratelimit_app.core import clock
 from ratelimit_app.core.charges import charges_for
 from ratelimit_app.core.counters import CARRIED, DECIDE, PEEK, RESET, RESTORE, SETTLE
 from ratelimit_app.core.limits import RATE_ALGORITHMS
+from ratelimit_app.core.operations import perform
+from ratelimit_app.stores import states
 from ratelimit_app.stores.memory import MemoryStore
 from ratelimit_app.stores.urls import open_store
 from tests.harness.desk import Desk, rule
+from tests.harness.live import ROOT
 
 rates = st.builds("{}/{}".format, st.sampled_from([1, 3, 7, 40]), st.sampled_from(["s", "7s", "m"]))
 limits = st.one_of(
@@ -29,7 +34,7 @@ limits = st.one_of(
     ),
 )
 pauses = st.sampled_from(
-    [0, 0, 1, 333_333, 10**6, -(10**6), 6_999_999, 59 * 10**6, 86_399_999_999, 10**12 + 7]
+    [0, 0, 1, 333_333, 10**6, -(10**6), -(10**8), 6_999_999, 59 * 10**6, 86_399_999_999, 10**12 + 7]
 )
 costs = st.sampled_from([1, 1, 1, 0, 2, 5, 333_333_333_331])
 
@@ -90,7 +95,7 @@ def test_the_script_agrees_with_the_python_algorithms(redis, monkeypatch, polici
 def test_a_retry_fails_early_and_passes_on_time(monkeypatch, limit, steps):
     desk, limited = Desk("memory://", monkeypatch), rule(limit)
     for pause, cost in steps:
-        desk.now += pause
+        desk.now += max(pause, -(10**6))
         if wait := desk.run(limited, cost=cost).retry_after:
             desk.now += round(wait * 10**6) - 1
             assert not desk.run(limited, cost=cost).allowed
@@ -142,3 +147,65 @@ def test_expired_counters_leave_local_stores(kind, tmp_path, monkeypatch):
         assert (
             sqlite3.connect(tmp_path / "counters").execute("SELECT count(*) FROM states").fetchone()[0] < 2000
         )
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["300/m", "1000/m", "20000/m"]),
+    st.lists(
+        st.tuples(
+            st.sampled_from([0, 1000, 100_000, 100_000, 10**6, 45 * 10**6, -(10**8)]),
+            st.sampled_from([DECIDE] * 8 + [SETTLE] * 3 + [RESET]),
+            st.sampled_from([1, 1, 1, 2, 250]),
+            st.integers(1, 40),
+        ),
+        min_size=5,
+        max_size=25,
+    ),
+)
+def test_a_log_in_pages_answers_as_a_whole_one_does(monkeypatch, rate, steps):
+    monkeypatch.setattr(states, "_PAGE", 8)
+    desk, counters = Desk("memory://", monkeypatch), rule((rate, "sliding_log")).counters("")
+    whole, taken = {}, []
+    for pause, operation, cost, times in steps:
+        for number in range(times if operation != RESET else 1):
+            desk.now += pause if abs(pause) < 10**7 or not number else 70_000
+            charges = charges_for(counters, "a", cost)
+            if operation == SETTLE:
+                charges = [taken.pop(times * cost % len(taken)).adjustment(-1)] if taken else []
+            readings, writes = perform(operation, charges, [whole.get(one.key) for one in charges], desk.now)
+            whole |= {write.key: write.state for write in writes}
+            assert desk.store.run(operation, charges) == readings
+            taken += [one for one in readings if one.taken and operation == DECIDE]
+
+
+def test_a_full_log_reads_and_writes_little(monkeypatch):
+    desk, limit = Desk("memory://", monkeypatch), rule("10000/h")
+    for number in range(12_000):
+        assert desk.at(number * 0.36).run(limit).allowed
+    assert desk.run(limit).retry_after == pytest.approx(0.36)
+    assert max(len(kept.state) for kept in desk.store._states.values()) < 250
+
+
+def test_the_script_runs_on_lua_5_4(redis, monkeypatch):
+    """Dragonfly embeds it. The script's commands go to a real Redis, which takes only whole numbers."""
+    desk, lua = Desk(redis.url, monkeypatch, "lua:"), lua54.LuaRuntime(encoding=None)
+    script, names = (ROOT / "ratelimit_app/stores/redis.lua").read_bytes(), lua.globals()
+
+    def call(*words):
+        redis.client.response_callbacks.clear()
+        reply = redis.client.execute_command(*words)
+        return lua.table(*reply) if isinstance(reply, list) else False if reply is None else reply
+
+    names[b"struct"], names[b"redis"] = names[b"string"], lua.table_from({b"call": call})
+    monkeypatch.setattr(redis, "client", Client(port=redis.port))
+    limits = [("3/7s", name) for name in RATE_ALGORITHMS[:4]] + [("", "concurrency", None, 2)]
+    limits += [("999999999989/month", name) for name in ("token_bucket", "sliding_counter")]
+    for limit in limits:
+        python = MemoryStore()
+        for seconds in (0, 0.3333, 2.5, 9.01, 86_400 * 29.7):
+            desk.at(seconds)
+            charges = charges_for(rule(limit).counters(""), "a", 10**11 if "month" in limit[0] else 1)
+            *keys, packed = desk.store.words(DECIDE, charges)[3:]
+            names[b"KEYS"], names[b"ARGV"] = lua.table(*map(str.encode, keys)), lua.table(packed)
+            assert desk.store.readings(charges, lua.execute(script)) == python.run(DECIDE, charges)

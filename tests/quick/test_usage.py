@@ -10,8 +10,11 @@ from django.core.management import CommandError
 from django.db import OperationalError, connection
 
 from ratelimit_app import api, models
+from ratelimit_app.core.verdicts import ALLOWED, Verdict
+from ratelimit_app.middleware import RateLimitMiddleware
 from ratelimit_app.runtime.limiter import limiter
-from ratelimit_app.usage import metrics, recorder, reports, restoring, retention
+from ratelimit_app.usage import calendar, metrics, recorder, reports, retention
+from ratelimit_app.usage.rows import Event
 from tests.harness.calls import command, passes, policy, report
 
 DAY = 86_400
@@ -25,11 +28,6 @@ def failing_on(text):
         return run(sql, *arguments)
 
     return connection.execute_wrapper(execute)
-
-
-def lose_counters():
-    limiter().close_counters()
-    limiter().open_counters()
 
 
 def aggregate():
@@ -183,30 +181,6 @@ def test_a_bad_date_is_named(limits, operator):
     assert "1 to 800 days" in operator.get(f"{DASHBOARD}?since=0001-01-01").text
 
 
-@pytest.mark.parametrize("aggregated", [False, True])
-def test_quotas_are_restored_but_a_reset_stays_reset(limits, aggregated):
-    limits.policies(policy(limits='{ rate = "100/month" }, { rate = "50/d" }, { rate = "30/h" }'))
-    api.hit("api", "last month", 9)
-    limits.advance(31 * DAY)
-    for subject in ("kept", "reset"):
-        api.hit("api", subject, 20)
-    limits.advance(1)
-    api.reset("api", "reset")
-    for pause in (1, DAY):
-        limits.advance(pause)
-        api.hit("api", "reset", 2)
-    api.hit("api", "kept", 5)
-    limits.flush_log()
-    if aggregated:
-        aggregate()
-    lose_counters()
-    assert [restoring.restore(limiter().store, limiter().catalog()) for _ in range(2)] == [4, 0]
-    used = [
-        [reading.used for reading in api.peek("api", who).readings] for who in ("kept", "reset", "last month")
-    ]
-    assert used == [[25, 5, 0], [4, 2, 0], [0, 0, 0]]
-
-
 def test_a_policy_by_address_does_not_hide_the_tier(limits, client, member):
     limits.policies(
         "tiers.free.default = true\n" + policy("9/m") + policy("4/m", "address", key="ip", cost=2)
@@ -225,11 +199,26 @@ def test_broken_metrics_do_not_stop_the_log(limits, monkeypatch, caplog):
     assert "Metrics could not be updated" in caplog.text
 
 
-def test_a_quota_that_only_an_override_gives_is_restored(limits):
-    limits.policies(policy("50/h"))
-    models.Override.objects.create(subject="job", policy=models.Policy.objects.get(), rate="9/month")
-    api.hit("api", "job", 4)
-    limits.flush_log()
-    lose_counters()
-    assert restoring.restore(limiter().store, limiter().catalog()) == 1
-    assert api.peek("api", "job").remaining == 5
+def test_a_status_that_is_none_is_logged_as_an_error(limits, rf):
+    class Failure(Exception):
+        status_code = 40001
+
+    def view(request):
+        raise Failure
+
+    limits.policies(policy())
+    with pytest.raises(Failure):
+        RateLimitMiddleware(view)(rf.get("/api/plain/"))
+    assert report() == {"api": (1, 0, 1)}
+    assert models.RequestLog.objects.get().status == 500
+
+
+def test_a_row_that_the_database_refuses_blocks_no_other(limits, operator, caplog):
+    limits.policies(policy())
+    for number in range(9):
+        api.hit("api", f"job:{number}")
+    too_large = Verdict(ALLOWED, 2**70, 1, "api", "job:3", "", False)
+    limiter().recorder.record(Event(calendar.now(), "", "", "", 0, (too_large,)))
+    assert report() == {"api": (9, 0, 9)}
+    assert "refused a row" in caplog.text
+    assert "1 requests were left out" in operator.get(DASHBOARD).text

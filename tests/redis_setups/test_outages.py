@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.core.cache import cache
 from redis import Redis as Client
 from rest_framework.authtoken.models import Token
 
@@ -182,7 +183,8 @@ def test_counters_follow_a_sentinel_failover(settings, limits, stack):
     settings.CACHES = sentinel_cache(sentinel)
     limits.policies(policy("10/h"))
     api.hit("api", "a", 4)
-    eventually(lambda: replica.client.dbsize() == 1)
+    cache.set("the project's own", 1)
+    eventually(lambda: replica.client.dbsize() == 2)
     primary.kill()
     assert not is_shared()
     eventually(is_shared)
@@ -209,3 +211,14 @@ def test_a_cluster_gives_back_across_subjects_and_degrades_by_shard(settings, li
     nodes[0].thaw()
     eventually(lambda: not limiter().store.breaker.down)
     assert [api.peek("api", subject).remaining for subject in subjects] == [1] * 60
+
+
+def test_a_known_refusal_outlasts_an_outage(own_redis, limits):
+    limits.policies(policy(limits='{ rate = "60/month" }, { rate = "100/m" }') + policy("1/m", "brief"))
+    for name, cost in (("api", 60), ("brief", 1)):
+        assert [api.hit(name, "a", cost).allowed, api.hit(name, "a").allowed] == [True, False]
+    own_redis.kill()
+    limits.advance(61)
+    assert api.hit("api", "b").readings[0].store_failed
+    assert api.hit("api", "a").retry_after == 25 * 86_400 - 61
+    assert api.hit("brief", "a").allowed

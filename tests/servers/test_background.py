@@ -1,5 +1,7 @@
 """What a worker does between requests, with its waits shortened."""
 
+import time
+
 from tests.harness.calls import policy
 from tests.harness.live import open_request
 from tests.harness.servers import eventually
@@ -21,16 +23,35 @@ def test_a_running_requests_lease_is_renewed(redis_site, redis):
 
 
 def test_a_quota_is_restored_after_a_flush(redis_site, redis):
-    redis_site.settings["CONSTANTS"] = {
-        "usage.restoring._LOOK_SECONDS": 0.2,
-        "usage.restoring._LOGS_SETTLE_SECONDS": 1.2,
-    }
     redis_site.policies(policy("3/month"))
     web = redis_site.serve("gunicorn", 1)
-    assert web.passes("/api/plain/", 5) == 3
+    assert web.passes("/api/plain/", 3) == 3
     redis.client.flushdb()
-    eventually(lambda: redis.client.keys("*fixed_window:1mo"))
-    assert web.get("/api/plain/").status == 429
+    assert web.get("/api/plain/").status == 200
+    web.stop()  # However short a worker's life is.
+    assert redis_site.run("print(api.peek('api', 'ip:127.0.0.1').remaining)").strip() == "0"
+
+
+def test_an_idle_or_frozen_worker_sends_nothing_and_then_sees_edits(redis_site, redis):
+    redis_site.settings["CONSTANTS"] = {"policies.watcher.IDLE_SECONDS": 0.2}
+    redis_site.policies(policy("500/s"))
+    web = redis_site.serve("uvicorn", 1)
+    assert web.get("/api/plain/").headers["X-RateLimit-Limit"] == "500"
+
+    def is_silent():
+        before = redis.client.info()["total_commands_processed"]
+        time.sleep(1)
+        return redis.client.info()["total_commands_processed"] == before + 1
+
+    eventually(is_silent, 5)
+    redis_site.policies(policy("600/s"))
+    assert web.get("/api/plain/").headers["X-RateLimit-Limit"] == "600"
+    web.freeze()
+    redis_site.policies(policy("700/s"))
+    time.sleep(1)
+    with open_request(web, "/api/plain/") as waiting:
+        web.thaw()
+        assert b"ratelimit-limit: 700" in waiting.recv(4096).lower()
 
 
 def test_a_write_that_bypasses_signals_arrives(redis_site):
@@ -42,12 +63,15 @@ def test_a_write_that_bypasses_signals_arrives(redis_site):
     eventually(lambda: web.get("/api/plain/").headers["X-RateLimit-Limit"] == "777", 5)
 
 
-def test_a_worker_that_starts_without_its_database_has_the_policies(redis_site, redis):
+def test_a_worker_that_starts_without_its_database_has_the_policies_and_entries(redis_site, redis):
     redis_site.policies(policy("3/h", key="ip"))
+    redis_site.run('models.AccessRule.objects.create(subject="net:127.0.0.9/32")')
     assert redis_site.serve("gunicorn", 1).passes("/api/plain/", 1) == 1
-    eventually(lambda: redis.client.keys("*:policies"))
+    eventually(lambda: redis.client.keys("*:entries"))
     redis_site.settings["DATABASES"]["default"]["NAME"] = "/no/such/folder/db.sqlite3"
-    assert redis_site.serve("gunicorn", 1).passes("/api/plain/", 5) == 2
+    web = redis_site.serve("gunicorn", 1)
+    assert web.passes("/api/plain/", 5) == 2
+    assert web.get("/free/", source="127.0.0.9").status == 403
 
 
 def test_a_stream_that_nobody_closes_returns_its_slot(redis_site):

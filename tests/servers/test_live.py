@@ -256,9 +256,8 @@ def test_commands_work_with_redis_off_and_requests_before_migrate(site):
 
 
 @pytest.mark.parametrize("middleware", [["ratelimit_app.middleware.RateLimitMiddleware"], []])
-def test_without_a_shared_store_the_server_refuses_to_start(site, postgres, middleware):
-    site.settings["DATABASES"]["default"] = postgres.new_database()
-    assert "ratelimit_app.W003" in site.manage("migrate", check=False).stderr
+def test_without_a_usable_store_the_server_refuses_to_start(site, middleware):
+    site.settings["RATELIMIT"] = {"STORE_URL": "database://misspelt"}
     site.settings["MIDDLEWARE"] = middleware
     with pytest.raises(AssertionError, match="STORE_URL"):
         site.serve("uvicorn", 1)

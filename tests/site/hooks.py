@@ -37,3 +37,8 @@ def strict_csp(get_response):
         return response
 
     return middleware
+
+
+def sync_only(get_response):
+    """Middleware that makes Django run all before it in a thread."""
+    return lambda request: get_response(request)

@@ -20,6 +20,9 @@ class Concurrency(Algorithm):
     def advance(self, state: State | None, counter: Counter, now: int) -> State:
         return _state(now, {ticket: until for ticket, until in _leases(state or ()).items() if until > now})
 
+    def after_clock_jump(self, state: State, counter: Counter, now: int) -> State:
+        return state  # Slots come back when their work ends.
+
     def read(self, state: State, counter: Counter, spare: int) -> State:
         return state[0], len(state) // 2, 0, 0
 

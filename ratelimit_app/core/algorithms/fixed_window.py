@@ -17,6 +17,10 @@ class FixedWindow(Algorithm):
         at, used, end, born = state
         return max(at, now), used, end, born
 
+    def after_clock_jump(self, state: State, counter: Counter, now: int) -> State:
+        _at, used, _end, born = state
+        return now, used, counter.windows.holding(now).end, min(born, now)
+
     def add(self, state: State, charge: Charge, cost: int, charged_at: int) -> State:
         at, used, end, born = state
         if cost < 0 and charged_at < born:

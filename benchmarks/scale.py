@@ -1,0 +1,158 @@
+"""The stores side by side, and what a million customers cost a worker."""
+
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.harness.calls import policy
+from tests.harness.live import Site
+from tests.harness.servers import MariaDB, PostgreSQL, Redis
+
+# Each prints microseconds. The contenders take short turns, and a figure is the median of its turns.
+TURNS = """
+    import itertools, statistics, time
+    def compare(turns, size, **contenders):
+        found = {name: [] for name in contenders}
+        for _ in range(turns):
+            for name, call in contenders.items():
+                began = time.perf_counter()
+                for _ in range(size):
+                    call()
+                found[name].append((time.perf_counter() - began) / size * 1e6)
+        return [statistics.median(times) for times in found.values()]
+"""
+AGAINST_DRF = """
+    from django.core.management import call_command
+    from django.test import RequestFactory
+    from rest_framework.response import Response
+    from rest_framework.throttling import AnonRateThrottle
+    from rest_framework.views import APIView
+    from ratelimit_app.middleware import RateLimitMiddleware
+    call_command("createcachetable")
+    class Throttle(AnonRateThrottle):
+        rate = "1000/m"
+    class Bare(APIView):
+        authentication_classes = throttle_classes = ()
+        def get(self, request):
+            return Response()
+    addresses = itertools.cycle(f"10.0.{n >> 8}.{n & 255}" for n in range(250))
+    def calling(view):
+        def call():
+            assert view(RequestFactory().get("/limited/", REMOTE_ADDR=next(addresses))).status_code == 200
+        return call
+    views = Bare.as_view(), RateLimitMiddleware(Bare.as_view()), Bare.as_view(throttle_classes=[Throttle])
+    bare, ours, drf = compare(41, 100, **dict(zip("abc", map(calling, views))))
+    assert api.peek("api", "ip:10.0.0.1").remaining < 1000
+    assert not api.hit("api", "x").readings[0].store_failed
+    print(f"ours {ours - bare:.0f}, DRF's {drf - bare:.0f}: {(ours - bare) / (drf - bare):.2f}")
+"""
+FULL_LOG = """
+    fresh = (f"job:{n // 10}" for n in itertools.count())
+    for _ in range(7500):
+        api.hit("log", "full")
+    empty, full = compare(21, 112, a=lambda: api.hit("log", next(fresh)), b=lambda: api.hit("log", "full"))
+    assert api.peek("log", "full").remaining == 10_000 - 7500 - 21 * 112
+    print(f"nearly empty {empty:.0f}, nearly full {full:.0f}: {full / empty:.2f}")
+"""
+POLICIES = policy("1000/m", where='paths = ["/limited/"]', key="ip") + policy("10000/h", "log", "")
+CUSTOMERS = """
+    INSERT INTO ratelimit_app_tierassignment (subject, tier_id)
+    SELECT 'ip:127.' || n / 65536 || '.' || n / 256 % 256 || '.' || n % 256,
+        (SELECT id FROM ratelimit_app_tier WHERE name = 'pro') FROM generate_series(2, 1000001) n;
+    INSERT INTO ratelimit_app_override (subject, policy_id, rate, algorithm, note)
+    SELECT subject, (SELECT id FROM ratelimit_app_policy WHERE name = 'site'), id || '/h', '', ''
+    FROM ratelimit_app_tierassignment WHERE subject IS NOT NULL;
+    ANALYZE;
+"""
+BULK_EDIT = """
+    from django.db import transaction
+    with transaction.atomic():
+        for number in range(10_000):
+            api.assign_tier(f"ip:127.200.{number >> 8}.{number & 255}", "pro")
+"""
+MANY_ADDRESSES = """
+    INSERT INTO ratelimit_app_quotause (subject, counter, "end", began, used)
+    SELECT 'ip:10.' || n, counter, "end", began, 1
+    FROM (SELECT * FROM ratelimit_app_quotause LIMIT 1) one, generate_series(1, 1000000) n;
+    ANALYZE;
+"""
+
+
+def stores(site, redis, databases):
+    print("µs added to a request, beside DRF's throttle on Django's database cache:")
+    cache = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "cache"}}
+    logs = {}
+    for name, database in databases.items():
+        site.settings |= {"DATABASES": {"default": database}, "CACHES": cache, "RATELIMIT": {}}
+        site.manage("migrate")
+        site.policies(POLICIES)
+        print(f"  {name}: {site.run(TURNS + AGAINST_DRF)}", end="", flush=True)
+        site.settings["RATELIMIT"] = {"LOG": "off"}
+        logs[name] = site.run(TURNS + FULL_LOG)
+    for url in (redis.url, f"sqlite://{site.folder}/counters", "memory://"):
+        site.settings["RATELIMIT"]["STORE_URL"] = url
+        logs[url.partition(":")[0]] = site.run(TURNS + FULL_LOG)
+    print("µs for api.hit on a sliding log of 10,000:")
+    print(*(f"  {name}: {figures}" for name, figures in logs.items()), sep="", end="", flush=True)
+
+
+def megabytes(web):
+    status = Path(f"/proc/{next(iter(web.pids))}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def customers(site, redis, postgres):
+    settings = postgres.new_database()
+    site.settings |= {"DATABASES": {"default": settings}, "RATELIMIT": {"STORE_URL": redis.url}}
+    site.manage("migrate")
+    limits = '{ rate = "9/d" }, { tier = "pro", rate = "99/d" }'
+    site.policies("tiers.pro = {}\n" + policy(name="site", limits=limits, key="ip"))
+    web = site.serve("gunicorn", 1)
+    web.get("/api/plain/")
+    time.sleep(2)
+    empty = megabytes(web)
+    web.stop()
+    with postgres.connect(settings["NAME"]) as database:
+        database.execute(CUSTOMERS + MANY_ADDRESSES)
+
+    web = site.serve("gunicorn", 1, until_answers=False)
+    time.sleep(3)  # For Django's own start-up.
+    first = web.get("/api/plain/", source="127.9.9.9")
+    assert first.headers["X-RateLimit-Limit"] == "99"
+    print(f"A million assignments, overrides and quota rows. The first answer: {first.seconds:.2f} s")
+    web.pids = {web.get("/pid/").body.decode()}
+    print(f"  the slowest request while they are read: {slowest(web, lambda: time.sleep(25)):.2f} s")
+    print(f"  the slowest while 10,000 are assigned: {slowest(web, lambda: site.run(BULK_EDIT)):.2f} s")
+    assert web.get("/api/plain/", source="127.200.9.9").headers["X-RateLimit-Limit"] == "99"
+    redis.client.flushall()
+    web.get("/api/plain/", source="127.9.9.9")
+    time.sleep(2)
+    assert web.get("/api/plain/", source="127.9.9.9").headers["X-RateLimit-Remaining"] == "96"
+    print(f"  the worker's peak, after Redis was emptied too: {megabytes(web)} MB; with no rows, {empty} MB")
+
+
+def slowest(web, work):
+    """Of steady requests, during the work and for two seconds after it."""
+    seconds = []
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(lambda: (work(), time.sleep(2)))
+        while not working.done():
+            seconds.append(web.get("/api/plain/", source=f"127.3.3.{len(seconds) % 200 + 1}").seconds)
+            time.sleep(0.02)
+        working.result()
+    return max(seconds)
+
+
+def main():
+    with ExitStack() as stack:
+        postgres, redis = stack.enter_context(PostgreSQL("-N", "100")), stack.enter_context(Redis())
+        mariadb = stack.enter_context(MariaDB())
+        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        stores(site, redis, {"PostgreSQL": postgres.new_database(), "MariaDB": mariadb.new_database()})
+        customers(site, redis, postgres)
+
+
+if __name__ == "__main__":
+    main()
