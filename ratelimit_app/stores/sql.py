@@ -17,7 +17,7 @@ class Cursor(Protocol):
 
     def execute(self, sql: str) -> object: ...
 
-    def fetchall(self) -> Sequence[tuple[str | None, bytes, int, int]]: ...
+    def fetchall(self) -> Sequence[tuple[str | None, bytes, int]]: ...
 
     def nextset(self) -> object: ...
 
@@ -48,12 +48,12 @@ class Session(ABC):
 
     def sweep(self, after: str, count: int, now: int) -> str:
         """Clear the next stretch of what has expired. Returns where it ends; empty at the table's end."""
-        columns = "id, NULL, expiry, 0"
+        columns = "id, NULL, expiry"
         self._cursor.execute(
             f"SELECT {columns} FROM {self._table} WHERE id > '{after}' ORDER BY id LIMIT {count}"
         )
         stretch = self._cursor.fetchall()
-        if expired := [str(row_id) for row_id, _, expiry, _ in stretch if expiry <= now]:
+        if expired := [str(row_id) for row_id, _, expiry in stretch if expiry <= now]:
             self._delete_expired(expired, now)
         return str(stretch[-1][0]) if len(stretch) == count else ""
 
@@ -62,16 +62,18 @@ class Session(ABC):
             self._close()
 
     def _select(self, ids: Sequence[str]) -> str:
-        """Joined to the time, so that there is a row even if none is found."""
-        source = f"(SELECT {self._NOW} AS micros) clock LEFT JOIN {self._table} ON {_among(ids)}"
-        return f"SELECT id, state, expiry, micros FROM {source}"
+        """A row with no id holds the time."""
+        found = f"SELECT id, state, expiry FROM {self._table} WHERE {_among(ids)}"
+        return f"{found} UNION ALL SELECT NULL, NULL, {self._NOW}"
 
     def _rows(self, ids: Sequence[str]) -> tuple[int, dict[str, Row]]:
-        rows, found = dict.fromkeys(ids, _ABSENT), self._cursor.fetchall()
-        for row_id, state, expiry, _now in found:
+        now, rows = 0, dict.fromkeys(ids, _ABSENT)
+        for row_id, state, time in self._cursor.fetchall():
             if row_id:
-                rows[row_id] = bytes(state), expiry
-        return int(found[0][3]), rows
+                rows[row_id] = bytes(state), int(time)
+            else:
+                now = int(time)
+        return now, rows
 
     def _insert(self, rows: Mapping[str, Row], binary: str) -> str:
         values = (f"('{one}', {binary % state.hex()}, {expiry})" for one, (state, expiry) in rows.items())
@@ -82,11 +84,10 @@ class PostgreSQLSession(Session):
     """Two trips to a transaction. Advisory locks spare a refusal any write."""
 
     _NOW = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
-    # A crash may lose the last moments' counts, as Redis would. A frozen worker must not keep its locks.
-    _BEGIN = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; "
-        "SET LOCAL idle_in_transaction_session_timeout = 1500"
-    )
+    # A frozen worker must not keep its locks.
+    _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 1500"
+    # A crash may lose the last moments' counts, as Redis would. The ledger brings quotas back.
+    _COMMIT = "SET LOCAL synchronous_commit = off; COMMIT"
     _LOCKS_IN_A_STATEMENT = 1000
 
     def lock(self, ids: Sequence[str]) -> tuple[int, dict[str, Row]]:
@@ -106,7 +107,7 @@ class PostgreSQLSession(Session):
             statements.append(self._insert(kept, "decode('%s', 'hex')") + f" {update}")
         if len(kept) < len(changed):
             statements.append(f"DELETE FROM {self._table} WHERE {_among(sorted(changed.keys() - kept))}")
-        self._cursor.execute("; ".join([*statements, "COMMIT"]))
+        self._cursor.execute("; ".join([*statements, self._COMMIT]))
 
     def _delete_expired(self, ids: Sequence[str], now: int) -> None:
         free = f"SELECT id FROM {self._table} WHERE {_among(ids)} AND expiry <= {now} FOR UPDATE SKIP LOCKED"
