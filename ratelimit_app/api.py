@@ -15,20 +15,18 @@ from .callers.accounts import Account
 from .callers.keys import can_count
 from .callers.subjects import as_subject
 from .conf import config
-from .core.charges import charges_for
-from .core.clock import SECOND
-from .core.counters import PEEK, RESET, Charge
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_error
 from .core.permit import Permit
-from .core.rules import Claim, without_slots
+from .core.rules import Claim
 from .core.waiting import aacquire_within, acquire_within
 from .http.request_permit import permit_of
+from .lookup.resets import counters_of, reset_counters
 from .policies import declared
 from .policies.catalog import Catalog
 from .policies.discovery import all_rules, rules_named
 from .policies.request_rules import RequestRule, checked_cost
-from .policies.storage import policy_database, rows
+from .policies.rows import policy_database, rows
 from .runtime.limiter import limiter
 from .stores.base import StoreError
 
@@ -160,37 +158,11 @@ class HeldPermit:
 
 def reset(policy: str, subject: Subject) -> None:
     """Give the subject a fresh quota and lift any penalty. Raises StoreError if the store is down."""
-    process, subject = limiter(), as_subject(subject)
-    catalog = process.catalog()
+    catalog, subject = limiter().catalog(), as_subject(subject)
     rules = all_rules(catalog.snapshot)
     named = [rules[name] for name in dict.fromkeys([policy, *declared.names_in(policy)]) if name in rules]
     for rule in named or _rules(catalog, policy, subject):
-        counters = without_slots(rule.every_counter(catalog.overrides(rule, subject)))
-        if counters:
-            _reset_counters(rule.name, subject, charges_for(counters, subject, 0))
-    if process.log_probe.answers():
-        process.recorder.flush()
-    process.engine.refusals.forget(subject)
-    process.source.announce([subject])
-
-
-def _reset_counters(policy: str, subject: str, charges: list[Charge]) -> None:
-    """The time of the reset is noted first, so that no worker takes the empty counters for a loss."""
-    process = limiter()
-
-    def run(operation: int) -> int:
-        readings = process.store.run(operation, charges)
-        if any(reading.store_failed for reading in readings):
-            raise StoreError("The store is down, so nothing was reset.")
-        return readings[0].now
-
-    has_quota = process.keeps_ledger() and any(charge.counter.is_quota for charge in charges)
-    if has_quota:
-        process.restorer.note_reset(policy, subject, run(PEEK))
-    second, microsecond = divmod(run(RESET), SECOND)
-    if has_quota:
-        reset = models.QuotaReset(policy=policy, subject=subject, time=second, microsecond=microsecond)
-        process.recorder.note_reset(reset)
+        reset_counters(counters_of(rule, subject), subject)
 
 
 def assign_tier(subject: Subject, tier: str | None, until: datetime | None = None) -> None:
@@ -252,8 +224,8 @@ def _claims(
     for rule in rules:
         if rule.policy.mode != "off":
             claim = catalog.claim(rule, subject, cost, caller, network, tier or "")
-            claims.append(claim if holds_slots else claim.without_slots())
-    return claims
+            claims += [claim, catalog.trial_claim(claim, rule.trial)] if rule.trial else [claim]
+    return claims if holds_slots else [claim.without_slots() for claim in claims]
 
 
 async def _aclaims(

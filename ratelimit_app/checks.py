@@ -16,9 +16,9 @@ from .callers.tenants import lives_in_tenants
 from .conf import config, unknown_entries
 from .http.headers import header_names
 from .models.usage import usage_database
-from .policies.discovery import missing_policies
+from .policies.discovery import missing_policies, scopes_in_code
 from .policies.endpoints import Route, endpoints, routes, view_class_of
-from .policies.storage import policy_database, rows
+from .policies.rows import policy_database, rows
 from .runtime.limiter import limiter
 from .runtime.store import NO_STORE, NoSharedStore
 
@@ -137,8 +137,7 @@ def check_throttles(**kwargs: object) -> Iterator[CheckMessage]:
 
 def undefined_policies() -> list[str]:
     saved = set(rows(models.Policy).values_list("name", flat=True))
-    scopes = {scope for route in routes() for endpoint in endpoints(route.view) for scope in endpoint.scopes}
-    return sorted({*missing_policies(saved), *(scopes - saved)})
+    return sorted({*missing_policies(saved), *(scopes_in_code() - saved)})
 
 
 @_check(Tags.database)

@@ -33,6 +33,7 @@ class Config:
     LOG_DATABASE: str | None = None
     LOG_RETENTION_DAYS: int = 30
     REPORT_RETENTION_DAYS: int = 730
+    ADDRESS_RETENTION_DAYS: int | None = None
     MAX_WAITING: int = 4
     METRICS_TOKEN: str | None = field(default=None, repr=False)
 
@@ -97,6 +98,7 @@ _FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
     "LOG_DATABASE": (lambda value: value in [None, *settings.DATABASES], "an alias in DATABASES"),
     "LOG_RETENTION_DAYS": (_count, "a whole number of days"),
     "REPORT_RETENTION_DAYS": (_count, "a whole number of days"),
+    "ADDRESS_RETENTION_DAYS": (lambda value: value is None or _count(value), "a whole number of days"),
     "MAX_WAITING": (_count, "a whole number"),
     "METRICS_TOKEN": (_text_or_none, "a string"),
 }

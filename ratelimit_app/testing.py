@@ -15,6 +15,7 @@ from .core.policy import ANONYMOUS
 from .http.request_permit import RequestPermit, is_guarded
 from .policies import document, storage
 from .policies.catalog import Catalog
+from .policies.rows import rows
 from .runtime.limiter import Limiter, existing_limiter, flush_log, limiter, under_test
 from .runtime.store import named_store
 from .stores.base import Store
@@ -70,14 +71,14 @@ def policies(toml: str) -> ExitStack:
 
 
 def _remove_tiers_but(wanted: document.Document) -> None:
-    added = storage.rows(models.Tier).exclude(name__in=[ANONYMOUS, *wanted.tiers])
-    storage.rows(models.TierAssignment).filter(tier__in=added).delete()
+    added = rows(models.Tier).exclude(name__in=[ANONYMOUS, *wanted.tiers])
+    rows(models.TierAssignment).filter(tier__in=added).delete()
     added.delete()
 
 
 def _save(wanted: document.Document) -> None:
     storage.save(wanted)
-    storage.rows(models.Policy).exclude(name__in=wanted.policies).delete()
+    rows(models.Policy).exclude(name__in=wanted.policies).delete()
 
 
 @dataclass

@@ -1,1 +1,1 @@
-from . import customers, dashboard, logs, policies, simulator, subjects, tiers  # noqa: F401 - each registers itself.
+from . import customers, dashboard, history, logs, policies, right_now, simulator, subjects, tiers  # noqa: F401 - each registers itself.

@@ -1,5 +1,6 @@
 """What our admin classes share."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from django.utils.translation import gettext, gettext_lazy
 
 from ..callers.users import names_of
 from ..core.errors import InvalidPolicy
+from ..models.policies import ALGORITHMS
 from ..runtime.limiter import log_is_readable
 from .notices import log_is_down
 
@@ -56,7 +58,7 @@ class BaseAdmin(admin.ModelAdmin):
             request, "page.html", capfirst(self.opts.verbose_name_plural), notices=[log_is_down()]
         )
 
-    def url(self, name: str, *args: Any, **query: Any) -> str:
+    def url(self, name: str, /, *args: Any, **query: Any) -> str:
         address = reverse(f"admin:ratelimit_app_{name}", args=args, current_app=self.admin_site.name)
         query = {key: value for key, value in query.items() if value not in (None, "")}
         return f"{address}?{urlencode(query, doseq=True)}" if query else address
@@ -86,9 +88,19 @@ class NamesSubjects(BaseAdmin):
             row.subject_name = names.get(row.subject)
         return changelist
 
+    def get_object(self, request: Any, object_id: str, from_field: str | None = None) -> Any:
+        row = super().get_object(request, object_id, from_field)
+        return row and named(row)
+
     @admin.display(description=gettext_lazy("subject"))
     def who(self, row: Any) -> str:
         return getattr(row, "subject_name", None) or row.subject or self.get_empty_value_display()
+
+
+def named(row: Any) -> Any:
+    """So that messages about it say "sam" rather than "user:11"."""
+    row.subject_name = names_of([row.subject]).get(row.subject) if row.subject else None
+    return row
 
 
 @contextmanager
@@ -98,5 +110,16 @@ def shown_on(form: forms.BaseForm) -> Iterator[None]:
         yield
     except InvalidPolicy as fault:
         form.add_error(
-            fault.field if fault.field in form.fields else None, ValidationError(fault.message(gettext))
+            fault.field if fault.field in form.fields else None, ValidationError(in_forms_words(fault))
         )
+
+
+def in_forms_words(fault: InvalidPolicy) -> str:
+    """The shared validation names fields and algorithms as a policy file does."""
+    labels = {name: str(label) for name, label in ALGORITHMS.items() if "_" in name} | {
+        "in_flight": gettext("in flight")
+    }
+    message = fault.message(gettext)
+    for name, label in labels.items():
+        message = re.sub(rf"(?<![\w']){name}\b", f"“{capfirst(label)}”", message)
+    return capfirst(message)

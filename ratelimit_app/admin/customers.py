@@ -1,53 +1,125 @@
 """Tier assignments, overrides, and allow and deny entries."""
 
+from datetime import datetime
+from ipaddress import ip_network
 from typing import Any
 
-from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
-from django.db.models import Q
-from django.http import JsonResponse
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Lower
+from django.http import HttpRequest, JsonResponse
+from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
 from ..callers.keys import can_count, gives
-from ..callers.subjects import ADDRESSES, network_subject
-from ..callers.users import find_subject
+from ..callers.subjects import ADDRESSES, NETWORK, network_subject
+from ..callers.users import subjects_with_name
+from ..core.addresses import parse_address
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
 from ..lookup.subjects import tier_and_reason
+from ..lookup.typed import has_known_kind, is_known, subjects_named
+from ..models.customers import Expiring
 from ..models.policies import LIMIT_FIELDS
+from ..policies.access import DENY
 from ..policies.customers import override_limit, unexpired
 from ..policies.descriptions import in_words
 from ..runtime.limiter import limiter
-from .base import NamesSubjects
+from .base import NamesSubjects, named
+from .blocking import lock_out
+from .editing import EditingAdmin, ReviewedForm
+from .notices import when
 from .policy_forms import LimitFieldsForm, error_text
-from .widgets import SubjectField
+from .widgets import SubjectField, UntilField
 
 
-class CustomerAdmin(NamesSubjects):
+class ExpiringForm(ReviewedForm):
+    """A row that has ended gives way to a new one for the same subject."""
+
+    until = UntilField()
+    unique_by: tuple[tuple[str, ...], ...] = (("subject",),)
+
+    def clean_until(self) -> datetime | None:
+        until = self.cleaned_data["until"]
+        if not unexpired(until) and ("until" in self.changed_data or not self.instance.pk):
+            raise ValidationError(_("That is in the past, so this would do nothing."))
+        return until
+
+    def clean(self) -> None:
+        super().clean()  # Without it, Django skips the uniqueness checks.
+        for fields in self.unique_by if not self.instance.pk else ():
+            if all(values := [self.cleaned_data.get(name) for name in fields]):
+                same = type(self.instance).objects.filter(**dict(zip(fields, values, strict=True))).first()
+                if same and not unexpired(same.until):
+                    self.instance = same
+
+
+class CustomerAdmin(NamesSubjects, EditingAdmin):
     search_fields = ["subject"]
+    search_help_text = _("Part of a name or a subject, an address, or an API key.")
     show_full_result_count = False
 
-    def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
-        if not (text := search_term.strip()):
+    @admin.display(description=_("until"), ordering="until")
+    def ends(self, row: Expiring) -> str | None:
+        if row.until is None:
+            return None
+        moment = when(int(row.until.timestamp()))
+        return (
+            moment
+            if unexpired(row.until)
+            else format_html('<s>{}</s> <span class="rl-tag">{}</span>', moment, _("ended"))
+        )
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
+        if not (text := "".join(filter(str.isprintable, search_term)).strip()):
             return queryset, False
-        subject = network_subject(text) if self.model is models.AccessRule else None
-        return queryset.filter(
-            Q(subject=subject or find_subject(text) or text) | Q(subject__contains=text)
-        ), False
+        subjects = [*subjects_named(text), *subjects_with_name(text), *_networks_holding(text)]
+        wanted = Q(subject__in=subjects) | Q(lowered__contains=text.lower())
+        if self.model is models.TierAssignment:
+            wanted |= Q(group__name__icontains=text)
+        else:
+            wanted |= Q(note__icontains=text)
+        return queryset.alias(lowered=Lower("subject")).filter(wanted), False
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if (row := context["original"]) and not unexpired(row.until):
+            context["notices"] = [gettext("This has ended, and does nothing unless you give it a new end.")]
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        is_unheard_of = (
+            obj.subject and not obj.subject.startswith(NETWORK) and not has_known_kind(obj.subject)
+        )
+        if is_unheard_of and not is_known(obj.subject):
+            message = gettext(
+                "Nothing has been counted as “%s”. This applies only if your code passes that subject."
+            )
+            self.message_user(request, message % obj.subject, messages.WARNING)
+        super().save_model(request, named(obj), form, change)
 
 
-class AssignmentForm(forms.ModelForm):
+def _networks_holding(text: str) -> list[str]:
+    if not (subject := network_subject(text)):
+        return []
+    network = ip_network(subject.removeprefix(NETWORK))
+    return [f"{NETWORK}{network.supernet(new_prefix=size)}" for size in range(network.prefixlen + 1)]
+
+
+class AssignmentForm(ExpiringForm):
     subject = SubjectField(required=False)
+    unique_by = (("subject",), ("group", "tier"))
 
 
 @admin.register(models.TierAssignment)
 class AssignmentAdmin(CustomerAdmin):
     form = AssignmentForm
     fields = ["subject", "group", "tier", "until"]
-    list_display = ["who", "group", "tier", "until"]
+    list_display = ["who", "group", "tier", "ends"]
     list_display_links = ["who", "group"]
     list_select_related = ["group", "tier"]
     list_filter = ["tier"]
@@ -58,7 +130,8 @@ class AssignmentAdmin(CustomerAdmin):
         return super().formfield_for_foreignkey(db_field, request, **kwargs)
 
 
-class OverrideForm(LimitFieldsForm):
+class OverrideForm(LimitFieldsForm, ExpiringForm):
+    unique_by = ()
     subject = SubjectField()
 
     class Meta:
@@ -116,7 +189,7 @@ class OverrideAdmin(CustomerAdmin):
     form = OverrideForm
     fields = ["subject", "policy", *LIMIT_FIELDS, "result", "until", "note"]
     readonly_fields = ["result"]
-    list_display = ["who", "policy", "rate", "in_flight", "until", "note"]
+    list_display = ["who", "policy", "rate", "in_flight", "ends", "note"]
     list_select_related = ["policy"]
 
     def get_urls(self) -> list[Any]:
@@ -156,7 +229,7 @@ class SubjectOrNetworkField(SubjectField):
         return super().clean(value)
 
 
-class AccessForm(forms.ModelForm):
+class AccessForm(ExpiringForm):
     subject = SubjectOrNetworkField(
         label=_("Subject or network"),
         help_text=_(
@@ -170,5 +243,25 @@ class AccessForm(forms.ModelForm):
 class AccessAdmin(CustomerAdmin):
     form = AccessForm
     fields = ["subject", "action", "until", "note"]
-    list_display = ["who", "action", "until", "note"]
+    list_display = ["who", "action", "ends", "note"]
     list_filter = ["action"]
+
+    def review(self, request: HttpRequest, form: ReviewedForm, key: object) -> None:
+        typed = form.cleaned_data
+        if (
+            typed.get("action") == DENY
+            and typed.get("subject")
+            and (problem := lock_out(request, typed["subject"]))
+        ):
+            form.add_error("subject", problem)
+        super().review(request, form, key)
+
+    def save_model(self, request: HttpRequest, obj: models.AccessRule, form: Any, change: bool) -> None:
+        address, slash, _size = form.data["subject"].strip().lower().removeprefix(NETWORK).partition("/")
+        if slash and obj.subject.startswith(NETWORK):
+            network = ip_network(obj.subject.removeprefix(NETWORK))
+            if parse_address(address) != parse_address(str(network.network_address)):
+                message = gettext("That is the whole network %(network)s, from %(first)s to %(last)s.")
+                ends = {"network": network, "first": network[0], "last": network[-1]}
+                self.message_user(request, message % ends, messages.WARNING)
+        super().save_model(request, obj, form, change)

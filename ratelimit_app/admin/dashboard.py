@@ -1,8 +1,10 @@
 """The usage dashboard and its CSV download."""
 
+import re
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator
-from datetime import timedelta
+from contextlib import suppress
+from datetime import date, timedelta
 from itertools import islice
 from typing import Any
 
@@ -13,13 +15,16 @@ from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponseBadRequest, StreamingHttpResponse
 from django.utils.formats import date_format
+from django.utils.functional import Promise
+from django.utils.text import slugify
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
-from ..callers.users import with_names
+from ..callers.users import names_of, with_names
 from ..core.rates import DAY
-from ..lookup.subjects import reported_subject
+from ..lookup.filters import UnknownName, choices, known_name
+from ..lookup.typed import UnknownSubject, one_subject
 from ..usage import calendar
 from ..usage.reports import COLUMNS, GROUPINGS, Report, as_csv
 from .base import ReadOnlyAdmin
@@ -31,13 +36,50 @@ from .policy_forms import error_text
 MAX_DAYS = 800
 
 
+class NameField(forms.CharField):
+    """A menu of what exists today. A link may also name what is gone but has usage."""
+
+    def __init__(self, by: str, label: str | Promise) -> None:
+        super().__init__(required=False, widget=forms.Select)
+        self.label = label  # type: ignore[assignment]
+        self._by = by
+
+    def offer(self, given: str) -> str:
+        """Fills the menu, and returns the entry to select."""
+        with suppress(UnknownName):
+            given = given and known_name(self._by, given)
+        names = dict.fromkeys([*choices(self._by), given])
+        self.widget.choices = [("", _("All")), *((name, name) for name in names if name)]
+        return given
+
+    def clean(self, value: object) -> str:
+        try:
+            return (text := super().clean(value)) and known_name(self._by, text)
+        except UnknownName as error:
+            raise ValidationError(str(error)) from None
+
+
 class FilterForm(forms.Form):
     since = forms.DateField(label=_("From"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
     last = forms.DateField(label=_("To"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
-    policy = forms.CharField(label=_("Policy"), required=False)
-    tier = forms.CharField(label=_("Tier"), required=False)
-    subject = forms.CharField(label=_("Subject"), required=False)
-    endpoint = forms.CharField(label=_("Endpoint"), required=False)
+    policy = NameField("policy", _("Policy"))
+    tier = NameField("tier", _("Tier"))
+    subject = forms.CharField(label=_("Subject"), required=False, max_length=2000)
+    endpoint = NameField("endpoint", _("Endpoint"))
+
+    def __init__(self, data: dict[str, str]) -> None:
+        super().__init__(data)
+        for name, field in self.fields.items():
+            if isinstance(field, NameField):
+                data[name] = field.offer(data.get(name, ""))
+
+    def clean_subject(self) -> str:
+        try:
+            return self.cleaned_data["subject"] and one_subject(
+                self.cleaned_data["subject"], must_be_known=True
+            )
+        except UnknownSubject as error:
+            raise ValidationError(gettext("No such customer.") + f" {error}") from None
 
     def clean(self) -> None:
         since, last = self.cleaned_data.get("since"), self.cleaned_data.get("last")
@@ -54,11 +96,11 @@ class FilterForm(forms.Form):
             calendar.midnight(data.pop("since")),
             calendar.midnight(data.pop("last") + timedelta(days=1)),
         )
-        return Report(
-            since=since,
-            until=until,
-            **data | {"subject": data["subject"] and reported_subject(data["subject"])},
-        )
+        return Report(since=since, until=until, **data)
+
+    def query(self) -> dict[str, object]:
+        """For links. They hold the subject, never an API key that was typed for it."""
+        return self.cleaned_data if self.is_valid() else {**self.data, "subject": ""}
 
 
 @admin.register(models.DailyUsage)
@@ -77,22 +119,12 @@ class DashboardAdmin(ReadOnlyAdmin):
         if notice := self.without_log(request):
             return notice
         form = self.filters(request)
-        context = self.figures(form.report(), form.data, "ranked" in request.GET) if form.is_valid() else {}
-        today = calendar.local(calendar.now()).date()
+        context = (
+            self.figures(form.report(), form.query(), "ranked" in request.GET) if form.is_valid() else {}
+        )
         ranges = [
-            (
-                label,
-                self.url(
-                    "dailyusage_changelist",
-                    **{**form.data, "since": today - timedelta(days=back), "last": today},
-                ),
-            )
-            for label, back in (
-                (_("Today"), 0),
-                (_("7 days"), 6),
-                (_("30 days"), 29),
-                (_("This month"), today.day - 1),
-            )
+            (label, self.url("dailyusage_changelist", **form.query() | {"since": since, "last": last}))
+            for label, since, last in _ranges(calendar.local(calendar.now()).date())
         ]
         notices = [*set_up_notices(), *usage_notices()]
         return self.page(
@@ -108,7 +140,7 @@ class DashboardAdmin(ReadOnlyAdmin):
             "tiles": [(name, LABELS[name], f"{totals[name]:,}") for name in shown],
             "chart": _over_time(report, hours),
             "panels": Panels(self.url, report, query, ranked).all(totals),
-            "log_url": self.url("requestlog_changelist", **report.filters()),
+            "log_url": self.url("requestlog_changelist", **report.log_filters()),
         }
 
     def download(self, request: Any) -> Any:
@@ -120,12 +152,28 @@ class DashboardAdmin(ReadOnlyAdmin):
         rows, header = form.report().rows(by), [by, *COLUMNS]
         lines = as_csv([*header, "name"], with_names(rows)) if by == "subject" else as_csv(header, rows)
         chunks = iter(lambda: "".join(islice(lines, 1000)), "")
-        name = f"usage-by-{by}-{form.cleaned_data['since']}-to-{form.cleaned_data['last']}.csv"
+        asked = form.cleaned_data
+        customer = names_of([asked["subject"]]).get(asked["subject"], asked["subject"])
+        about = "".join(
+            f"{slugify(re.sub('[:.@/|]', '-', part))[:60]}-" for part in (customer, asked["policy"]) if part
+        )
+        name = f"usage-{about}by-{by}-{asked['since']}-to-{asked['last']}.csv"
         return StreamingHttpResponse(
             _in_thread(chunks) if isinstance(request, ASGIRequest) else chunks,
             content_type="text/csv; charset=utf-8",
             headers={"Content-Disposition": f'attachment; filename="{name}"'},
         )
+
+
+def _ranges(today: date) -> list[tuple[str | Promise, date, date]]:
+    end_of_last_month = today.replace(day=1) - timedelta(days=1)
+    return [
+        (_("Today"), today, today),
+        (_("7 days"), today - timedelta(days=6), today),
+        (_("30 days"), today - timedelta(days=29), today),
+        (_("This month"), today.replace(day=1), today),
+        (_("Last month"), end_of_last_month.replace(day=1), end_of_last_month),
+    ]
 
 
 async def _in_thread(chunks: Iterator[str]) -> AsyncIterator[str]:

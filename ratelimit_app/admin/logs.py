@@ -1,15 +1,20 @@
 """The request log, read-only and quick however long it is."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
-from ..lookup.subjects import reported_subject
+from ..callers.users import names_of
+from ..lookup.typed import UnknownSubject, one_subject
+from ..models.usage import Outcome
 from ..policies.discovery import all_rules
 from ..runtime.limiter import limiter
 from .base import NamesSubjects, ReadOnlyAdmin
@@ -32,7 +37,8 @@ class PolicyFilter(admin.SimpleListFilter):
     parameter_name = "policy"
 
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, name) for name in sorted(all_rules(limiter().catalog().snapshot))[:100]]
+        rules = sorted(all_rules(limiter().catalog().snapshot).items())
+        return [(rule.logged_as, name) for name, rule in rules[:100]]
 
     def has_output(self) -> bool:
         return True  # Otherwise Django would not apply it to a policy that is gone.
@@ -43,7 +49,16 @@ class PolicyFilter(admin.SimpleListFilter):
 
 @admin.register(models.RequestLog)
 class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
-    list_display: Any = ["at", "who", "requests", "outcome", "policy", "endpoint", "answered", "tier"]
+    list_display: Any = [
+        "at",
+        "who",
+        "requests",
+        "outcome",
+        "policy_name",
+        "endpoint",
+        "answered",
+        "tier_name",
+    ]
     fields = [*list_display, "view", "cost", "wait_ms", "store_failed"]
     list_filter = ["outcome", PolicyFilter, "store_failed"]
     search_fields = ["subject"]
@@ -54,9 +69,11 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
 
-    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         notice = self.without_log(request) if self.has_view_permission(request) else None
-        return notice or super().changelist_view(request, *args, **kwargs)
+        return notice or super().changelist_view(
+            request, {"active_filters": list(_active_filters(request.GET))}
+        )
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         notice = self.without_log(request) if self.has_view_permission(request) else None
@@ -65,6 +82,14 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     @admin.display(description=_("time"))
     def at(self, row: models.RequestLog) -> str:
         return when(row.time)
+
+    @admin.display(description=_("policy"))
+    def policy_name(self, row: models.RequestLog) -> str:
+        return limiter().catalog().snapshot.saved.policy_records.to_shown(row.policy)
+
+    @admin.display(description=_("tier"))
+    def tier_name(self, row: models.RequestLog) -> str:
+        return limiter().catalog().snapshot.saved.tier_records.to_shown(row.tier)
 
     @admin.display(description=_("endpoint"))
     def endpoint(self, row: models.RequestLog) -> str:
@@ -75,5 +100,31 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
         return row.status or None  # A call from code has none.
 
     def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
-        text = search_term.strip()
-        return queryset.filter(subject=reported_subject(text)) if text else queryset, False
+        if not search_term.strip():
+            return queryset, False
+        try:
+            return queryset.filter(subject=one_subject(search_term, must_be_known=True)), False
+        except UnknownSubject as error:
+            self.message_user(request, str(error), messages.WARNING)
+            return queryset.none(), False
+
+
+def _active_filters(query: QueryDict) -> Iterator[tuple[str, str]]:
+    """Those that a link from a report has set, which the side panel does not show. Each with a way out."""
+    saved = limiter().catalog().snapshot.saved
+    in_words: dict[str, Callable[[str], str]] = {
+        "time__gte": lambda value: gettext("From %s") % when(int(value)),
+        "time__lt": lambda value: gettext("Before %s") % when(int(value)),
+        "subject": lambda value: gettext("Subject: %s") % names_of([value]).get(value, value),
+        "policy": lambda value: gettext("Policy: %s") % saved.policy_records.to_shown(value),
+        "tier": lambda value: gettext("Tier: %s") % saved.tier_records.to_shown(value),
+        "route": lambda value: gettext("Endpoint: %s") % value,
+        "outcome__in": lambda value: ", ".join(str(Outcome(int(one)).label) for one in value.split(",")),
+        "lead__gte": lambda value: gettext("One row for each request"),
+    }
+    for name, describe in in_words.items():
+        if value := query.get(name):
+            without = query.copy()
+            del without[name]
+            with suppress(ValueError, OverflowError, OSError):  # Django says that the filter is wrong.
+                yield describe(value), f"?{without.urlencode()}"

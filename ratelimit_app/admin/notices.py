@@ -75,10 +75,14 @@ def _about_callers(posted: Mapping[str, Notice]) -> Iterator[str]:
             yield template % {"key": key, "policy": name}
 
 
-def usage_notices() -> Iterator[str]:
-    posted, now = Notice.objects.in_bulk(), calendar.now()
+def partial_log_notices() -> Iterator[str]:
     if config().LOG != "all":
         yield _('RATELIMIT["LOG"] is "%s", so these numbers are not complete.') % config().LOG
+
+
+def usage_notices() -> Iterator[str]:
+    posted, now = Notice.objects.in_bulk(), calendar.now()
+    yield from partial_log_notices()
     if dropped := posted.get(notices.DROPPED):
         template = _(
             "%(count)s requests were left out of the log because they could not be written, last at %(time)s."

@@ -1,13 +1,14 @@
 """The dashboard's rankings."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
 from ..callers.users import with_names
 from ..models.usage import Outcome
-from ..usage.reports import GROUPINGS, REFUSALS, Report
+from ..usage.reports import REFUSALS, Report
 
 LABELS = {
     "allowed": _("Allowed"),
@@ -36,9 +37,11 @@ class Panels:
         panels = [
             self.subjects(_("Top subjects"), "allowed", totals),
             self.subjects(_("Most refused subjects"), "refused", totals),
-            self.panel(_("Endpoints"), "endpoint", self.report.rows("endpoint"), "allowed", "refused"),
-            self.panel(_("Policies"), "policy", policies, "allowed", "refused"),
-            self.panel(_("Tiers"), "tier", self.report.rows("tier"), "allowed", "refused"),
+            self.panel(
+                _("Endpoints"), "endpoint", self.report.rows("endpoint"), "allowed", "refused", "cost"
+            ),
+            self.panel(_("Policies"), "policy", policies, "allowed", "refused", "cost"),
+            self.panel(_("Tiers"), "tier", self.report.rows("tier"), "allowed", "refused", "cost"),
         ]
         if shadows := [row for row in policies if row["would_refuse"]]:
             panels.append(self.panel(_("Shadow policies"), "policy", shadows, "would_refuse"))
@@ -49,11 +52,12 @@ class Panels:
         rows = (
             with_names(self.report.rows("subject", column, _TOP)) if totals[column] and not self.later else ()
         )
-        return self.panel(title, "subject", rows, column) | {"later": totals[column] and self.later}
+        columns = (column, "cost") if column == "allowed" else (column,)
+        return self.panel(title, "subject", rows, *columns) | {"later": totals[column] and self.later}
 
     def panel(self, title: Any, by: str, rows: Iterable[dict[str, Any]], *columns: str) -> dict[str, Any]:
         def size(row: dict[str, Any]) -> int:
-            return sum(row[name] for name in columns)
+            return sum(row[name] for name in columns if name != "cost")
 
         top = sorted(rows, key=size, reverse=True)[:_TOP]
         return {
@@ -65,7 +69,11 @@ class Panels:
 
     def line(self, row: dict[str, Any], by: str, columns: tuple[str, ...], share: float) -> dict[str, Any]:
         value = row[by]
-        in_log = self.report.filters() | {GROUPINGS[by]: value, "outcome__in": _LOGGED_AS.get(columns)}
+        in_log = replace(self.report, **{by: value}).log_filters() | {"outcome__in": _LOGGED_AS.get(columns)}
+        if columns == ("would_refuse",):
+            in_log.pop("lead__gte", None)  # A shadow policy's row never speaks for its request.
+        elif columns == ("refused",) and self.report.policy:
+            in_log["outcome__in"] = f"{Outcome.REFUSED:d}"
         return {
             "label": row.get("name") or value or _NO_VALUE[by],
             "url": value and self.url("dailyusage_changelist", **{**self.query, by: value}),

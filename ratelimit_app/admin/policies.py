@@ -1,51 +1,69 @@
-"""The policy list and form, and the table of who gets what."""
+"""The policy form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from django.contrib import admin, messages
-from django.core.paginator import Paginator
-from django.http import JsonResponse
-from django.urls import reverse
-from django.utils.html import format_html_join
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import URLPattern, reverse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
-from ..checks import undefined_policies
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy
-from ..lookup.patterns import unmatched_patterns
+from ..lookup import consequences
+from ..lookup.patterns import doubts
 from ..policies import storage
-from ..policies.declared import declared_policies
+from ..policies.declared import starting_point
 from ..policies.descriptions import in_words
-from ..policies.discovery import all_declarations, all_rules
-from ..policies.document import Document
-from ..policies.request_rules import RequestRule
+from ..policies.discovery import all_declarations
+from ..policies.rows import rows
+from ..policies.states import differences, in_text, policy_states, state_of, tier_names
+from ..policies.writes import put_policy
 from ..runtime.limiter import limiter
 from ..simulation.simulator import MAX_CAP, MAX_REQUESTS
-from .base import BaseAdmin
-from .notices import set_up_notices
-from .policy_forms import BY_ADDRESS, LimitForm, LimitFormSet, PolicyForm, error_text, typed_limits
+from .base import in_forms_words
+from .editing import Values
+from .history import HasHistory
+from .policy_forms import LimitForm, LimitFormSet, PolicyForm, as_new_rows, error_text, typed_limits
+from .policy_list import PolicyList
 from .preview import preview
+from .trials import TrialActions, current_policy, why_not_tried
+
+_LISTS = ("paths", "views", "exclude", "methods", "key", "costs", "count")
 
 
-def _starting_point(request: Any) -> Policy | None:
+def _opens_with(request: HttpRequest) -> Policy | None:
     """What the add form opens with: a decorator's limits, or the starter."""
     if request.method != "GET":
-        return None  # A row that equals its initial value would not be saved.
+        return None
     if "starter" in request.GET:
-        exclude = (
-            f"{reverse('admin:index').removeprefix(request.META.get('SCRIPT_NAME', ''))}*",
-            "/static/*",
-        )
+        own_pages = reverse("admin:index").removeprefix(request.META.get("SCRIPT_NAME", ""))
+        limits = (Limit.parse("120/min"),)
         return Policy(
-            name="site", paths=("/*",), exclude=exclude, key=("user_or_ip",), limits=(Limit.parse("120/min"),)
+            name="site",
+            paths=("/*",),
+            exclude=(f"{own_pages}*", "/static/*"),
+            key=("user_or_ip",),
+            limits=limits,
         )
     all_declarations()
-    return declared_policies().get(request.GET.get("name"))
+    return starting_point(request.GET.get("name", ""))
+
+
+def _as_text(name: str) -> Any:
+    """For those who may only view: Django would show the JSON."""
+
+    @admin.display(description=models.Policy._meta.get_field(name).verbose_name)  # type: ignore[union-attr]
+    def show(row: models.Policy) -> str | None:
+        return in_text({name: getattr(row, name)}, {})[name] or "-"
+
+    show.__name__ = name
+    return show
 
 
 class LimitInline(admin.TabularInline):
@@ -58,39 +76,36 @@ class LimitInline(admin.TabularInline):
     @admin.display(description=_("In words"))
     def words(self, row: models.Limit) -> str:
         try:
-            return in_words(Limit.parse(row.rate, row.algorithm, row.burst, row.in_flight)) if row.pk else ""
+            return in_words(Limit.parse(row.rate, row.algorithm, row.burst, row.in_flight))
         except InvalidPolicy:
             return ""
 
-    def get_extra(self, request: Any, obj: Any = None, **kwargs: Any) -> int:
-        return 0 if obj else len(start.limits) if (start := _starting_point(request)) else 1
+    def get_extra(self, request: HttpRequest, obj: Model | None = None, **kwargs: Any) -> int:
+        return 0 if obj else len(start.limits) if (start := _opens_with(request)) else 1
 
-    def formfield_for_foreignkey(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         models.Tier.objects.get_or_create(name=ANONYMOUS)
         return super().formfield_for_foreignkey(db_field, request, **kwargs)
 
-    def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         field: Any = super().formfield_for_dbfield(db_field, request, **kwargs)
         field.widget = getattr(field.widget, "widget", field.widget)  # No add and edit icons on every row.
         return field
 
-    def has_view_permission(self, request: Any, obj: Any = None) -> bool:
+    def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return True  # Limits are part of their policy, whose page has checked.
 
-    def has_change_permission(self, request: Any, obj: Any = None) -> bool:
+    def has_change_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return request.user.has_perm(f"ratelimit_app.{'change' if obj else 'add'}_policy")
 
     has_add_permission = has_delete_permission = has_change_permission
 
 
 @admin.register(models.Policy)
-class PolicyAdmin(BaseAdmin):
+class PolicyAdmin(PolicyList, TrialActions, HasHistory):
     form = PolicyForm
     inlines = [LimitInline]
-    list_display = ["name", "mode", "covers", "counted_by", "limit_summary"]
-    list_filter = ["mode"]
-    save_as = True  # To try edited limits as a shadow copy.
-    search_fields = ["name"]
+    save_as = True
     fieldsets = [
         (None, {"fields": ["name", "mode"]}),
         (_("Which requests"), {"fields": ["paths", "views", "exclude", "methods"]}),
@@ -100,172 +115,179 @@ class PolicyAdmin(BaseAdmin):
             {"fields": ["cost", "costs", "count", "penalty", "on_store_failure"], "classes": ["collapse"]},
         ),
     ]
+    _read_only = {name: _as_text(name) for name in _LISTS}
 
-    def get_urls(self) -> list[Any]:
+    def get_urls(self) -> list[URLPattern]:
         return [
             self.route("by-tier/", "matrix", self.matrix),
             self.route("read-back/", "read_back", self.read_back, self.may_edit),
             self.route("preview/", "preview", self.preview, self.may_preview),
+            self.route("end-trial/", "end_trial", self.end_trial, self.may_edit),
             *super().get_urls(),
         ]
 
-    def may_preview(self, request: Any) -> bool:
+    def may_preview(self, request: HttpRequest) -> bool:
         return self.may_edit(request) and request.user.has_perm("ratelimit_app.view_dailyusage")
 
-    def get_fieldsets(self, request: Any, obj: Any = None) -> Any:
-        if self.has_add_permission(request) and (obj is None or self.has_change_permission(request)):
-            return self.fieldsets
+    def get_readonly_fields(self, request: HttpRequest, obj: Model | None = None) -> Any:
+        return list(self._read_only.values()) if obj and not self.has_change_permission(request) else []
+
+    def get_fieldsets(self, request: HttpRequest, obj: Model | None = None) -> Any:
+        may_change = obj is None or self.has_change_permission(request)
+        shown: dict[str, object] = {} if may_change else dict(self._read_only)
+        hidden = () if may_change and self.has_add_permission(request) else ("by_address",)
         return [
-            (title, {**part, "fields": [f for f in part["fields"] if f != "by_address"]})
+            (
+                title,
+                {
+                    **part,
+                    "fields": [shown.get(str(name), name) for name in part["fields"] if name not in hidden],
+                },
+            )
             for title, part in self.fieldsets
         ]
 
-    @admin.display(description=_("Covers"))
-    def covers(self, row: models.Policy) -> str:
-        if not (rule := limiter().catalog().snapshot.rules.get(row.name)):
-            return ""
-        places = ", ".join([*rule.policy.paths, *rule.policy.views]) or gettext("where code names it")
-        return " ".join([*rule.policy.methods, places])
-
-    @admin.display(description=_("Counted by"))
-    def counted_by(self, row: models.Policy) -> str:
-        rule = limiter().catalog().snapshot.rules.get(row.name)
-        return (" + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")) if rule else ""
-
-    @admin.display(description=_("Limits"))
-    def limit_summary(self, row: models.Policy) -> str:
-        rule = limiter().catalog().snapshot.rules.get(row.name)
-        if rule is None:
-            return gettext("Invalid: open it to see why")
-        lines = ((f"{limit.tier}: " if limit.tier else "", in_words(limit)) for limit in rule.policy.limits)
-        return format_html_join("", "<div><b>{}</b>{}</div>", lines)
-
-    def changelist_view(self, request: Any, extra_context: Any = None) -> Any:
-        context = self._list_context() if self.has_view_permission(request) else {}
-        return super().changelist_view(request, context | (extra_context or {}))
-
-    def _list_context(self) -> dict[str, Any]:
-        saved = dict(models.Policy.objects.values_list("name", "id"))
-        groups = {one.name: one.group for one in all_declarations() if not one.needs_saved_policy}
-        defaults, declared = declared_policies(), []
-        for name, group in sorted(groups.items()):
-            limits = RequestRule(defaults[name]).limits("") if name in defaults else None
-            words = (
-                gettext("Set by a function")
-                if limits is None
-                else "; ".join(map(in_words, limits or [Limit()]))
-            )
-            declared.append((name, words, saved.get(name) or saved.get(group)))
-        return {
-            "notices": list(set_up_notices()),
-            "undefined": undefined_policies(),
-            "declared": declared,
-            "is_empty": not saved,
-        }
-
-    def get_changeform_initial_data(self, request: Any) -> dict[str, Any]:
-        start = _starting_point(request)
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        start = _opens_with(request)
         return {"name": start.name, **start.settings()} if start else {"name": request.GET.get("name", "")}
 
-    def get_formset_kwargs(self, request: Any, obj: Any, inline: Any, prefix: str) -> dict[str, Any]:
-        start = None if obj.pk else _starting_point(request)
-        initial = {"initial": [limit.fields() for limit in start.limits]} if start else {}
-        return super().get_formset_kwargs(request, obj, inline, prefix) | initial
+    def get_formset_kwargs(self, request: HttpRequest, obj: Any, inline: Any, prefix: str) -> dict[str, Any]:
+        arguments = super().get_formset_kwargs(request, obj, inline, prefix)
+        if request.method == "POST":
+            return arguments | {"data": as_new_rows(request.POST), "queryset": models.Limit.objects.none()}
+        start = None if obj.pk else _opens_with(request)
+        return arguments | ({"initial": [limit.fields() for limit in start.limits]} if start else {})
 
     def render_change_form(
-        self,
-        request: Any,
-        context: Any,
-        add: bool = False,
-        change: bool = False,
-        form_url: str = "",
-        obj: Any = None,
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
     ) -> Any:
-        if obj and request.method == "GET":
-            saved, faults = storage.load(name=obj.name)
-            context["notices"] = [f"{fault.field}: {fault.message(gettext)}" for fault in faults.values()]
+        key = request.resolver_match and request.resolver_match.kwargs.get("object_id")
+        row = self.get_object(request, key) if key else None
+        name = row.name if row else request.GET.get("name", "").replace("\0", "")
+        if row and request.method == "GET":
+            saved, faults = storage.load(name=name)
+            context["notices"] = [f"{fault.field}: {in_forms_words(fault)}" for fault in faults.values()]
             for policy in saved.policies.values():
-                context["notices"] = self._warnings(policy)
+                context["notices"] += [doubt for _name, doubt in doubts([policy])]
                 context["simulations"] = list(self._simulations(policy))[:4]
         context["may_preview"] = self.may_preview(request)
-        return super().render_change_form(request, context, add, change, form_url, obj)
+        context["may_try"] = "_saveasnew" not in request.POST and current_policy(name) is not None
+        context["trial"] = self.trial_card(request, name)
+        if row and self.has_add_permission(request) and request.user.has_perm("ratelimit_app.add_override"):
+            context["overrides"] = row.overrides.count()
+            context["copies_overrides"] = request.method != "POST" or "_copy_overrides" in request.POST
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def _simulations(self, policy: Policy) -> Iterator[tuple[str, str]]:
-        """Links for the limits that are small enough to simulate."""
-        cap = next(
-            (limit.in_flight for limit in policy.limits if 0 < (limit.in_flight or 0) <= MAX_CAP), None
-        )
-        for limit in policy.limits:
-            if limit.rate and limit.rate.amount:
-                query = {"rate": limit.rate.text, "burst": limit.burst, "in_flight": cap}
-                query["seconds"] = 4 * limit.rate.period.seconds if limit.rate.amount > 500 else None
-                if limit.rate.amount * 4 <= MAX_REQUESTS:
-                    yield limit.rate.text, self.url("simulation_changelist", **query)
-
-    def _warnings(self, policy: Policy) -> list[str]:
-        return [
-            gettext("“%s” matches no route of this project.") % pattern
-            for _name, pattern in unmatched_patterns([policy])
-        ]
-
-    def save_related(self, request: Any, form: Any, formsets: Any, change: bool) -> None:
-        super().save_related(request, form, formsets, change)
-        if (limit := form.cleaned_data.get("by_address")) and self.has_add_permission(request):
-            twin = replace(form.policy, name=form.policy.name + BY_ADDRESS, key=("ip",), limits=(limit,))
-            storage.save(Document(policies={twin.name: twin}))
-            self.log_addition(request, models.Policy.objects.get(name=twin.name), [{"added": {}}])
-            self.message_user(request, gettext("The policy %s was added too.") % twin.name)
-        if "_continue" not in request.POST:  # The form shows them itself.
-            for warning in self._warnings(form.policy):
-                self.message_user(request, warning, messages.WARNING)
-
-    def matrix(self, request: Any) -> Any:
-        snapshot = limiter().catalog().snapshot
-        tiers = [ANONYMOUS, *snapshot.document.tiers, *([] if snapshot.default_tier else [""])]
-        page = Paginator(sorted(all_rules(snapshot).items()), 100).get_page(request.GET.get("p"))
-        rows = [
-            (
-                rule.policy,
-                snapshot.policy_ids.get(name),
-                [
-                    (tier in rule.tiers, [in_words(limit) for limit in rule.limits(tier) or [Limit()]])
-                    for tier in tiers
-                ],
-            )
-            for name, rule in page
-        ]
-        return self.page(
-            request,
-            "matrix.html",
-            _("Who gets what"),
-            tiers=tiers,
-            default=snapshot.default_tier,
-            rows=rows,
-            page=page,
-        )
-
-    def read_back(self, request: Any) -> JsonResponse:
-        """Each row of limits in words, as it is typed."""
-        typed = typed_limits(request.POST)
-        limits = {prefix: row.limit for prefix, row in typed.items() if row.is_valid() and row.limit}
-        words = {
-            prefix: in_words(limits[prefix]) if prefix in limits else error_text(row)
-            for prefix, row in typed.items()
+        """Links for the limits that are small enough to simulate, each with its own tier's cap."""
+        caps = {
+            limit.tier: limit.in_flight for limit in policy.limits if 0 < (limit.in_flight or 0) <= MAX_CAP
         }
-        return JsonResponse(
-            {f"#{prefix} .field-words p": text for prefix, text in words.items() if "__" not in prefix}
-        )
+        for limit in policy.limits:
+            if (
+                limit.rate
+                and 0 < limit.rate.amount * 2 <= MAX_REQUESTS
+                and (limit.burst or 0) <= MAX_REQUESTS
+            ):
+                query = {"rate": limit.rate.text, "burst": limit.burst, "in_flight": caps.get(limit.tier)}
+                yield limit.rate.text, self.url("simulation_changelist", **query)
 
-    def preview(self, request: Any) -> Any:
+    def saved_values(self, request: HttpRequest, key: object) -> Values | None:
+        row = self.get_object(request, str(key))
+        return in_text(policy_states(id=row.pk).get(row.pk), tier_names()) if row else None
+
+    def typed_values(self, form: Any) -> Values:
+        return in_text(form.policy and state_of(form.policy, tier_names()), tier_names())
+
+    def review(self, request: HttpRequest, form: Any, key: object) -> None:
+        form.before = next(iter(storage.load(id=key)[0].policies.values()), None) if key else None
+        super().review(request, form, key)
+        if "_trial" not in request.POST or not form.policy or form.errors:
+            return
+        if reason := why_not_tried(form.policy, form.before or current_policy(form.policy.name)):
+            form.add_error(None, reason)
+
+    def consequences(self, request: HttpRequest, form: Any) -> Sequence[str]:
+        if not form.policy or "_trial" in request.POST:
+            return ()
+        return consequences.of_policy(form.before, form.policy)
+
+    def consequences_of_deleting(self, row: Model) -> Sequence[str]:
+        saved, _faults = storage.load(id=row.pk)
+        return [
+            sentence
+            for policy in saved.policies.values()
+            for sentence in consequences.of_policy(policy, None)
+        ]
+
+    def changeform_view(
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        with self.editing(request):
+            row = self.get_object(request, object_id) if object_id and "_trial" in request.POST else None
+            may_try = (
+                self.has_change_permission(request)
+                if row
+                else not object_id and self.has_add_permission(request)
+            )
+            if "_trial" in request.POST and may_try:
+                form = self.get_form(request, row, change=bool(row))(request.POST, instance=row)
+                if form.is_valid() and form.policy:
+                    return self.begin_trial(request, form.policy)
+            return super().changeform_view(request, object_id, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: models.Policy, form: Any, change: bool) -> None:
+        obj.pk = put_policy(form.policy, obj.pk)
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        if (limit := form.cleaned_data.get("by_address")) and self.has_add_permission(request):
+            twin = replace(
+                form.policy, name=form.policy.name + consequences.BY_ADDRESS, key=("ip",), limits=(limit,)
+            )
+            self.log_addition(request, rows(models.Policy).get(id=put_policy(twin, None)), [{"added": {}}])
+            self.message_user(request, gettext("The policy %s was added too.") % twin.name)
+        if "_saveasnew" in request.POST and "_copy_overrides" in request.POST:
+            self._copy_overrides(request, form.instance)
+        if (
+            "_continue" not in request.POST and "_saveasnew" not in request.POST
+        ):  # The form shows them itself.
+            for _name, doubt in doubts([form.policy]):
+                self.message_user(request, doubt, messages.WARNING)
+
+    def _copy_overrides(self, request: HttpRequest, new: models.Policy) -> None:
+        original = self.get_object(request, request.resolver_match.kwargs.get("object_id", ""))  # type: ignore[union-attr]
+        if original and request.user.has_perm("ratelimit_app.add_override"):
+            copies = list(original.overrides.order_by("id"))
+            for override in copies:
+                override.pk, override.policy_id = None, new.pk
+            rows(models.Override).bulk_create(copies, batch_size=500)
+            limiter().source.announce(override.subject for override in copies)
+
+    def construct_change_message(
+        self, request: HttpRequest, form: Any, formsets: Any, add: bool = False
+    ) -> Any:
+        if add:
+            return [{"added": {}}]
+        before = in_text(state_of(form.before, tier_names()), tier_names())
+        changed = [name for name, _old, _new in differences(before, self.typed_values(form))]
+        return [{"changed": {"fields": changed}}] if changed else []
+
+    def read_back(self, request: HttpRequest) -> JsonResponse:
+        """Each row of limits in words, as it is typed."""
+        words = {
+            f"#{prefix} .field-words p": in_words(row.limit)
+            if row.is_valid() and row.limit
+            else error_text(row)
+            for prefix, row in typed_limits(request.POST).items()
+        }
+        return JsonResponse(words)
+
+    def preview(self, request: HttpRequest) -> HttpResponse:
         saved = self.get_object(request, request.GET.get("id", ""))
-        recorded_name = saved.name if saved else request.POST.get("name", "").strip()
-        form, rows = PolicyForm(request.POST, instance=saved), typed_limits(request.POST).values()
-        context: dict[str, Any] = {"error": " ".join(filter(None, map(error_text, [form, *rows])))}
-        if form.policy and not context["error"]:
-            try:
-                context = preview(
-                    recorded_name, replace(form.policy, limits=tuple(row.limit for row in rows if row.limit))
-                )
-            except InvalidPolicy as fault:
-                context = {"error": fault.message(gettext)}
-        return self.page(request, "preview.html", _("Preview"), **context)
+        name = saved.name if saved else request.POST.get("name", "").strip()
+        form, limits = PolicyForm(request.POST, instance=saved), LimitInline(self.model, self.admin_site)
+        formset = limits.get_formset(request, saved)(as_new_rows(request.POST), prefix="limits")
+        errors = [*map(error_text, [form, *formset.forms]), *map(str, formset.non_form_errors())]
+        if not form.policy or any(errors):
+            return self.page(request, "preview.html", _("Preview"), error=" ".join(filter(None, errors)))
+        return self.page(request, "preview.html", _("Preview"), **preview(name, form.policy))

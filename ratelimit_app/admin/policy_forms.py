@@ -1,10 +1,14 @@
 """The policy form and its limits. They are checked by building the same values that enforcement uses."""
 
+import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.utils.translation import gettext
+from django.http import QueryDict
+from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from .. import models
@@ -13,16 +17,18 @@ from ..conf import config
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import MAX_NAME, METHODS, SETTINGS, Policy
+from ..lookup.consequences import BY_ADDRESS
 from ..models.policies import LIMIT_FIELDS
 from ..policies.endpoints import routes
-from .base import shown_on
+from .base import in_forms_words, shown_on
+from .editing import ReviewedForm
 from .widgets import CostsField, ListField, WithChoices
 
-BY_ADDRESS = "-by-address"
 _OFFERED_KEYS = ["ip", "network", "global", "view", "url:pk", "header:X-Api-Key", "get:key", "post:username"]
+_ROW_FIELD = re.compile(r"limits-([0-9]{1,4})-(\w+)")
 
 
-class LimitFieldsForm(forms.ModelForm):
+class LimitFieldsForm(ReviewedForm):
     limit: Limit | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -36,9 +42,10 @@ class LimitFieldsForm(forms.ModelForm):
         data = self.cleaned_data
         if all(name in data for name in LIMIT_FIELDS):
             with shown_on(self):
+                tier = str(data.get("tier") or "")
                 self.limit = Limit.parse(
-                    *(data[name] for name in LIMIT_FIELDS), tier=str(data.get("tier") or "")
-                )  # type: ignore[misc]
+                    data["rate"], data["algorithm"], data["burst"], data["in_flight"], tier
+                )
 
 
 class LimitForm(LimitFieldsForm):
@@ -50,34 +57,36 @@ class LimitForm(LimitFieldsForm):
         super().__init__(*args, **kwargs)
         if "tier" in self.fields:
             self.fields["tier"].empty_label = _("Everyone else")  # type: ignore[attr-defined]
+        for field in self.fields.values():  # In a table, inputs have no labels of their own.
+            field.widget.attrs["aria-label"] = capfirst(field.label)
 
 
 class LimitFormSet(forms.BaseInlineFormSet):
     def clean(self) -> None:
-        kept: list[Any] = [form for form in self.forms if not self._should_delete_form(form)]  # type: ignore[attr-defined]
-        if not any(form.errors for form in kept):
+        rows: list[Any] = self.forms
+        if not any(row.errors for row in rows):
             try:
-                Policy(name="checked", limits=tuple(form.limit for form in kept if form.limit))
+                Policy(name="checked", limits=tuple(row.limit for row in rows if row.limit))
             except InvalidPolicy as fault:
-                raise ValidationError(fault.message(gettext)) from None
+                raise ValidationError(in_forms_words(fault)) from None
 
 
-class PolicyForm(forms.ModelForm):
-    policy: Policy | None = None  # With a placeholder for the limits.
+class PolicyForm(ReviewedForm):
+    policy: Policy | None = None  # With its limits, once all is valid.
 
     paths = ListField(
         label=_("Paths"),
-        lines=True,
+        holds="paths",
         help_text=_("One a line, such as /api/*. A * matches anything, slashes too."),
     )
     views = ListField(
         label=_("URL names"),
-        lines=True,
+        holds="names",
         help_text=_(
             "Such as shop:search or api:*. With no paths and no names, it applies only where code names it."
         ),
     )
-    exclude = ListField(label=_("Except paths"), lines=True)
+    exclude = ListField(label=_("Except paths"), holds="paths")
     methods = forms.MultipleChoiceField(
         label=_("Methods"),
         choices=[(method, method) for method in METHODS],
@@ -117,7 +126,7 @@ class PolicyForm(forms.ModelForm):
         model = models.Policy
         fields = ["name", *SETTINGS]
         help_texts = {
-            "name": _("Code refers to the policy by this name. Renaming it starts fresh counters."),
+            "name": _("Code refers to the policy by this name. A new name keeps its counters and reports."),
             "mode": _("Shadow records what it would refuse, and refuses nothing."),
             "cost": _("What one request uses up. Empty: as the decorator says, else 1."),
             "penalty": _("Once over a limit, stay refused this long, such as 15m."),
@@ -142,10 +151,14 @@ class PolicyForm(forms.ModelForm):
         if any(name not in data for name in ("name", *SETTINGS)):
             return
         with shown_on(self):
-            policy = Policy.parse(data["name"], [Limit()], **{name: data[name] for name in SETTINGS})
+            settings = {name: data[name] for name in SETTINGS}
+            policy = Policy.parse(data["name"], [Limit()], **settings)
             check_keys(policy.key)
             data.update(policy.settings())
-            self.policy = policy
+            rows = typed_limits(self.data).values()
+            if all(row.is_valid() for row in rows):
+                with suppress(InvalidPolicy):  # The rows' own formset says what is wrong with them.
+                    self.policy = replace(policy, limits=tuple(row.limit for row in rows if row.limit))
 
     def clean_by_address(self) -> Limit | None:
         data = self.cleaned_data
@@ -161,16 +174,26 @@ class PolicyForm(forms.ModelForm):
         try:
             return Limit.parse(data["by_address"])
         except InvalidPolicy as fault:
-            raise ValidationError(fault.message(gettext)) from None
+            raise ValidationError(in_forms_words(fault)) from None
 
 
 def typed_limits(data: Any) -> dict[str, LimitForm]:
     """The limit rows of a posted policy form, by prefix, leaving out the empty and the deleted."""
-    prefixes = [
-        name.removesuffix("-rate") for name in data if name.startswith("limits-") and name.endswith("-rate")
-    ]
-    rows = {prefix: LimitForm(data, prefix=prefix) for prefix in prefixes if not data.get(f"{prefix}-DELETE")}
+    numbers = sorted({int(match[1]) for name in data if (match := _ROW_FIELD.fullmatch(name))})
+    prefixes = [f"limits-{number}" for number in numbers if not data.get(f"limits-{number}-DELETE")]
+    rows = {prefix: LimitForm(data, prefix=prefix) for prefix in prefixes}
     return {prefix: row for prefix, row in rows.items() if row.has_changed()}
+
+
+def as_new_rows(data: QueryDict) -> QueryDict:
+    """The posted limits replace the stored ones whole, so their ids, which may be stale, are dropped."""
+    rows, prefixes = QueryDict(mutable=True), list(typed_limits(data))
+    rows.update({"limits-TOTAL_FORMS": str(len(prefixes)), "limits-INITIAL_FORMS": "0"})
+    for number, prefix in enumerate(prefixes):
+        rows.update(
+            {f"limits-{number}-{name}": data.get(f"{prefix}-{name}", "") for name in LimitForm.base_fields}
+        )
+    return rows
 
 
 def error_text(form: forms.BaseForm) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 from ..callers.users import names_of
 from ..conf import config
 from ..core.limits import BUCKETS
-from ..core.policy import LOGIN_FAILED, Policy
+from ..core.policy import ANONYMOUS, LOGIN_FAILED, Policy
 from ..core.rates import DAY
 from ..models import RequestLog
 from ..models.usage import Outcome
+from ..policies.declared import shared_name
 from ..policies.descriptions import in_words
 from ..policies.discovery import all_rules
 from ..policies.request_rules import RequestRule
@@ -23,27 +24,37 @@ _LISTED = 15
 
 
 def preview(name: str, typed: Policy) -> dict[str, Any]:
-    """`name` is the one that the traffic was recorded under."""
+    """`name` is the policy's name as it is saved."""
     if not log_is_readable():
         return {}
     known, proposed = limiter().catalog(), RequestRule(typed)
 
+    current = all_rules(known.snapshot).get(name) or all_rules(known.snapshot).get(shared_name(name))
+
     def has_entry(subject: str) -> bool:
         return bool(known.access_of(subject, None, known.network_of(subject)))
 
-    recorded = RequestLog.objects.filter(policy=name, time__gte=calendar.now() - MAX_DAYS * DAY)
+    recorded = RequestLog.objects.filter(
+        policy=current.logged_as if current else name, time__gte=calendar.now() - MAX_DAYS * DAY
+    )
     rows = (
         recorded.exclude(outcome=Outcome.STOPPED)
         .filter(requests__gt=0)
         .order_by("-time", "outcome", "-cost")
-        .values_list(*Recorded._fields)
+        .values_list(*Recorded._fields[:-1], "outcome")
     )
     # Reversed, so that within a second the refunded come first and the refused last.
     newest = list(rows[:MAX_ROWS])
-    traffic = [row for row in map(Recorded._make, reversed(newest)) if not has_entry(row.subject)]
+    tiers, refunds_by_status = known.snapshot.saved.tier_records, bool(current and current.policy.count)
+    traffic = []
+    for *columns, outcome in reversed(newest):
+        row = Recorded(*columns)
+        is_free = outcome in (Outcome.ALLOWED, Outcome.DELAYED) and not row.cost and not refunds_by_status
+        if not has_entry(row.subject):
+            traffic.append(row._replace(tier=tiers.to_shown(row.tier), is_free=is_free and bool(row.asked)))
     if not traffic:
         return {}
-    current = all_rules(known.snapshot).get(name, proposed)
+    current = current or proposed
 
     def overrides(subject: str) -> Any:
         return known.overrides(current, subject)
@@ -76,6 +87,9 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
             getattr(typed, field) != getattr(current.policy, field)
             for field in ("key", "paths", "views", "exclude", "methods")
         ),
+        "has_caps": any(limit.in_flight for limit in typed.limits),
+        "only_caps": proposed.limits_only_concurrency,
+        "lacks_tiers": bool(proposed.tiers - {ANONYMOUS}) and not current.reads_user,
         "counts_logins": LOGIN_FAILED in typed.count,
         "partial_log": config().LOG != "all",
     }

@@ -14,6 +14,7 @@ from .base import ReadOnlyAdmin, shown_on
 from .charts import chart, round_top
 
 _DEFAULTS = {"rate": "10/s", "traffic": "boundary", "clients": "give_up"}
+_UNITS = ((_("days"), 86_400), (_("h"), 3600), (_("min"), 60), (_("s"), 1))
 _KINDS = ("passed", "delayed", "refused")
 
 
@@ -62,16 +63,28 @@ def _cards(runs: list[Run]) -> list[dict[str, Any]]:
         max(sum(column[kind] for kind in _KINDS) for timeline in timelines for column in timeline)
     )
     busiest = round_top(max(column["in_flight"] for timeline in timelines for column in timeline))
-    ticks = [f"{length * quarter / 4 / SECOND:,.10g} s" for quarter in range(5)]
-    tooltip = gettext("%(second).1f s: %(passed)s passed, %(delayed)s delayed, %(refused)s refused")
+    unit, size = next(pair for pair in _UNITS if length >= 4 * pair[1] * SECOND or pair[1] == 1)
+
+    def moment(seconds: float) -> str:
+        return f"{round(seconds / size, 2):,g} {unit}"
+
+    ticks = [moment(length * quarter / 4 / SECOND) for quarter in range(5)]
+    tooltip = gettext("%(time)s: %(passed)s passed, %(delayed)s delayed, %(refused)s refused")
     return [
         {
             "name": ALGORITHMS[run.algorithm],
             "sentence": run.sentence(gettext),
-            "figures": (figures := run.figures()),
-            "share": f"{figures['share_through']:.0%}",
+            "figures": run.figures(),
+            "limit": run.scenario.rate.amount,
+            "share": f"{run.percent_through}%",
             "chart": chart(
-                [(tooltip % column, {kind: column[kind] for kind in _KINDS}) for column in timeline],
+                [
+                    (
+                        tooltip % {**column, "time": moment(column["second"])},
+                        {kind: column[kind] for kind in _KINDS},
+                    )
+                    for column in timeline
+                ],
                 ticks,
                 top,
             ),

@@ -1,27 +1,35 @@
 """The subject page: why was this caller limited, and what can be done about it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
-from django.http import HttpResponseBadRequest, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, JsonResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
-from .. import api, models
-from ..callers.subjects import as_subject, network_subject
-from ..callers.users import suggest_names
+from .. import models
+from ..callers.subjects import as_subject
+from ..callers.users import names_of, suggest_names
 from ..core.policy import METHODS
+from ..lookup import forgetting
 from ..lookup import subjects as lookup
+from ..lookup.resets import counters_of, reset_counters
+from ..lookup.typed import UnknownSubject
 from ..lookup.urls import matching_rules
 from ..policies.descriptions import in_words
+from ..policies.discovery import all_rules
 from ..runtime.limiter import limiter
+from ..stores.base import StoreError
+from ..usage.erasure import ERASED
 from .base import ReadOnlyAdmin
+from .blocking import Blocking
 from .notices import log_is_down, when
 from .widgets import subject_input
 
@@ -50,15 +58,21 @@ def _allowed_to(*permissions: str) -> Any:
 
 
 @admin.register(models.Subject)
-class SubjectAdmin(ReadOnlyAdmin):
+class SubjectAdmin(Blocking, ReadOnlyAdmin):
     def get_urls(self) -> list[Any]:
         return [
             self.route("", "changelist", sensitive_post_parameters("who")(self.look_up)),
             self.route(
-                "reset/", "reset", self.action(self.reset), _allowed_to("view_subject", "reset_subject")
+                "reset/",
+                "reset",
+                require_POST(self.action(self.reset)),
+                _allowed_to("view_subject", "reset_subject"),
             ),
             self.route(
                 "block/", "block", self.action(self.block), _allowed_to("view_subject", "add_accessrule")
+            ),
+            self.route(
+                "forget/", "forget", self.action(self.forget), _allowed_to("view_subject", "forget_subject")
             ),
             self.route(
                 "suggest/",
@@ -78,9 +92,12 @@ class SubjectAdmin(ReadOnlyAdmin):
             if text.strip()
         ]
         if who.is_valid():
-            if found := lookup.subjects_for(who.cleaned_data["who"]):
-                return redirect(self.url("subject_changelist", subject=found))
-            who.add_error("who", _("No user, address or key goes by that name."))
+            try:
+                found = lookup.subjects_for(who.cleaned_data["who"])
+                beside = [text for text in request.POST.getlist("beside")[:5] if text.strip()]
+                return redirect(self.url("subject_changelist", subject=list(dict.fromkeys(beside + found))))
+            except UnknownSubject as error:
+                who.add_error("who", str(error))
         matches = None
         if match.is_valid():
             ids = limiter().catalog().snapshot.policy_ids
@@ -123,30 +140,57 @@ class SubjectAdmin(ReadOnlyAdmin):
             "refusals": [(when(row.time), row) for row in profile.refusals],
         }
 
-    def action(self, act: Any) -> Any:
-        @require_POST
-        def view(request: Any) -> Any:
-            if not request.POST.get("subject", "").strip():
+    def action(
+        self, act: Callable[[HttpRequest, str], HttpResponse]
+    ) -> Callable[[HttpRequest], HttpResponse]:
+        def view(request: HttpRequest) -> HttpResponse:
+            text = request.POST.get("subject") or request.GET.get("subject", "")
+            if not text.strip():
                 return HttpResponseBadRequest(gettext("No subject was given."))
-            act(request, subject := as_subject(request.POST["subject"]))
-            return redirect(self.url("subject_changelist", subject=subject))
+            return act(request, as_subject(text))
 
         return view
 
-    def reset(self, request: Any, subject: str) -> None:
-        policy = request.POST.get("policy", "")
-        try:
-            api.reset(policy, subject)
-        except (api.UnknownPolicy, api.StoreError):
+    def reset(self, request: HttpRequest, subject: str) -> HttpResponse:
+        back = redirect(self.url("subject_changelist", subject=subject))
+        policy, only = request.POST.get("policy", ""), request.POST.get("counter", "")
+        rule = all_rules(limiter().catalog().snapshot).get(policy)
+        if not (counters := counters_of(rule, subject, only) if rule else []):
             self.message_user(
-                request,
-                gettext("Nothing was reset: the store is down, or the policy is gone."),
-                messages.ERROR,
+                request, gettext("Nothing was reset: that limit has been changed or deleted."), messages.ERROR
             )
-            return
-        done = gettext("Reset %(policy)s for %(subject)s") % {"policy": policy, "subject": subject}
+            return back
+        try:
+            reset_counters(counters, subject)
+        except StoreError:
+            self.message_user(request, gettext("Nothing was reset: the store is down."), messages.ERROR)
+            return back
+        if only and (limit := counters[0].limit) and limit.period:
+            policy = f"{policy} ({limit.period.code})"
+        names = {"policy": policy, "subject": names_of([subject]).get(subject, subject)}
+        self._log(request, subject, gettext("Reset %(policy)s for %(subject)s") % names)
+        return back
+
+    def forget(self, request: HttpRequest, subject: str) -> HttpResponse:
+        back = self.url("subject_changelist", subject=subject)
+        if notice := self.without_log(request):
+            return notice
+        if "_confirmed" not in request.POST:
+            title = gettext("Erase %s?") % names_of([subject]).get(subject, subject)
+            return self.page(request, "forget.html", title, subject=subject, back=back)
+        try:
+            forgetting.forget(subject)
+        except StoreError:
+            self.message_user(
+                request, gettext("The store is down, so it was not erased. Try again."), messages.ERROR
+            )
+            return redirect(back)
+        self._log(request, ERASED, gettext("Erased a subject"))
+        return redirect(self.url("subject_changelist"))
+
+    def _log(self, request: HttpRequest, subject: str, done: str) -> None:
         LogEntry.objects.create(
-            user_id=request.user.pk,
+            user_id=request.user.pk,  # type: ignore[misc]
             content_type=ContentType.objects.get_for_model(models.Subject, for_concrete_model=False),
             object_id=subject,
             object_repr=done[:200],
@@ -154,23 +198,6 @@ class SubjectAdmin(ReadOnlyAdmin):
             change_message=done,
         )
         self.message_user(request, done, messages.SUCCESS)
-
-    def block(self, request: Any, subject: str) -> None:
-        target = network_subject(subject) or subject
-        if models.AccessRule.objects.filter(subject=target).exists() and not _allowed_to("change_accessrule")(
-            request
-        ):
-            self.message_user(
-                request, gettext("It has an entry already, which you may not change."), messages.ERROR
-            )
-            return
-        entry, created = models.AccessRule.objects.update_or_create(
-            subject=target, defaults={"action": "deny", "until": None}
-        )
-        (self.log_addition if created else self.log_change)(
-            request, entry, gettext("Blocked from the subject page.")
-        )
-        self.message_user(request, gettext("Blocked %s") % subject, messages.SUCCESS)
 
     def suggest(self, request: Any) -> JsonResponse:
         start = request.POST.get("start", "").strip()

@@ -1,9 +1,11 @@
-"""Form fields for lists and subjects."""
+"""Form fields for lists, subjects and ends."""
 
 import re
+from datetime import datetime, time
 from typing import Any
 
 from django import forms
+from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.exceptions import ValidationError
 from django.urls import reverse_lazy
 from django.utils.html import format_html, format_html_join
@@ -11,27 +13,31 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
 from ..callers.users import find_subject, names_of
-from ..lookup.subjects import subjects_in_use
+from ..lookup.typed import UnknownSubject, one_subject
+
+# A path can hold a comma or a space, so there they separate only what starts like a path.
+_SEPARATORS = {
+    "paths": r"[\r\n]|,\s|[,; \t]+(?=/)|[ \t]+(?=\*)",
+    "names": r"[\r\n,;]",
+    "lines": r"[\r\n]|,\s",
+    "words": r"[\r\n,]",
+}
 
 
 class ListField(forms.CharField):
-    """A list, typed one item a line or with commas."""
+    """A list, typed one item a line or with commas. It `holds` one of the kinds in _SEPARATORS."""
 
-    def __init__(self, *, lines: bool = False, **kwargs: Any) -> None:
-        self._joiner = "\n" if lines else ", "
-        widget = (
-            forms.Textarea({"rows": 2, "class": "vLargeTextField"})
-            if lines
-            else forms.TextInput({"class": "vTextField"})
-        )
+    def __init__(self, *, holds: str = "words", **kwargs: Any) -> None:
+        self._separators, self._joiner = _SEPARATORS[holds], ", " if holds == "words" else "\n"
+        box = forms.Textarea({"rows": 2, "class": "vLargeTextField"})
+        widget = forms.TextInput({"class": "vTextField"}) if holds == "words" else box
         super().__init__(required=False, widget=widget, **kwargs)
 
     def prepare_value(self, value: Any) -> Any:
         return self._joiner.join(map(str, value)) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        separators = r"[\r\n]|,\s" if self._joiner == "\n" else r"[\r\n,]"  # A path can hold a comma.
-        return [item.strip() for item in re.split(separators, super().clean(value)) if item.strip()]
+        return [item.strip() for item in re.split(self._separators, super().clean(value)) if item.strip()]
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return str(self.prepare_value(initial) or "").split() != str(data or "").split()
@@ -43,7 +49,7 @@ class CostsField(ListField):
     _LINE = re.compile(r"""["']?([^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)([0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,20}),?""")
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(lines=True, **kwargs)
+        super().__init__(holds="lines", **kwargs)
 
     def prepare_value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -106,19 +112,23 @@ class SubjectField(forms.CharField):
     def clean(self, value: Any) -> str | None:
         if not (text := super().clean(value)):
             return None
-        named, subjects = find_subject(text), subjects_in_use(text)
-        if named and (named in subjects or not subjects):
-            return named
-        if len(subjects) > 1:
-            raise ValidationError(_("That could be any of these; type one: %s.") % ", ".join(subjects))
-        if not subjects:
-            raise ValidationError(
-                _(
-                    "No user, address or used key goes by that name. "
-                    "For a new API key, start from the subject look-up."
-                )
-            )
-        return subjects[0]
+        try:
+            return one_subject(text)
+        except UnknownSubject as error:
+            raise ValidationError(str(error)) from None
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return super().has_changed(self.prepare_value(initial), data)
+
+
+class UntilField(forms.SplitDateTimeField):
+    """An end. A date alone means the end of that day."""
+
+    def __init__(self) -> None:
+        help_text = _("Leave empty for no end. With no time, it lasts to the end of that day.")
+        super().__init__(label=_("Until"), required=False, widget=AdminSplitDateTime, help_text=help_text)
+
+    def compress(self, data_list: Any) -> datetime | None:
+        if data_list and data_list[0] and data_list[1] is None:
+            data_list = [data_list[0], time(23, 59, 59)]
+        return super().compress(data_list)

@@ -44,7 +44,7 @@ def names_of(subjects: Iterable[str]) -> dict[str, str]:
     """By subject, for those that are users or named accounts, or have such a part."""
     wanted = set(subjects)
     parts = {part for subject in wanted for part in subject.split("|")}
-    others = [part for part in parts if not part.startswith((USER, "ip:"))]
+    others = [part for part in parts if not part.startswith("ip:")]  # Deleted users are among these.
     names = dict(
         KnownAccount.objects.filter(subject__in=others).exclude(name="").values_list("subject", "name")
     )
@@ -90,11 +90,22 @@ def accounts_named(name: str) -> list[str]:
     return list(KnownAccount.objects.filter(name__iexact=name).values_list("subject", flat=True)[:20])
 
 
-def suggest_names(start: str) -> list[str]:
+def suggest_names(start: str, most: int = 10) -> list[str]:
     field: str = get_user_model().USERNAME_FIELD
-    usernames = users().filter(**{f"{field}__startswith": start}).order_by().values_list(field, flat=True)
+    usernames = users().filter(**{f"{field}__istartswith": start}).order_by().values_list(field, flat=True)
     accounts = KnownAccount.objects.filter(name__istartswith=start).values_list("name", flat=True)
-    return sorted({*map(str, usernames[:10]), *accounts[:10]})
+    return sorted({*map(str, usernames[:most]), *accounts[:most]})
+
+
+def subjects_with_name(part: str, most: int = 500) -> list[str]:
+    """Of the users and accounts whose names hold this."""
+    if not part.isprintable():
+        return []
+    keys = (
+        users().filter(**{f"{get_user_model().USERNAME_FIELD}__icontains": part}).values_list("pk", flat=True)
+    )
+    accounts = KnownAccount.objects.filter(name__icontains=part).values_list("subject", flat=True)
+    return [*map(user_subject, keys.order_by()[:most]), *accounts[:most]]
 
 
 def _find_user(text: str) -> str | None:

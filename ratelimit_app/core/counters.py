@@ -97,6 +97,7 @@ class Counter:
     role: int
     penalty: int = 0  # The length of the penalty that going over it starts.
     predecessor: "Counter | None" = None  # Where this limit's usage was kept under another algorithm.
+    stands_for: str = ""  # For a trial's: the name of the real counter that it would replace.
 
     span: int = field(init=False)  # The period in microseconds.
     grain: int = field(init=False)  # A sliding log merges the hits of one such slice of time; 0 for none.

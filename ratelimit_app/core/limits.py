@@ -45,6 +45,10 @@ class Limit:
     def __post_init__(self) -> None:
         if self.algorithm:
             require_choice("algorithm", self.algorithm, ALGORITHM_NAMES)
+        if self.algorithm == "concurrency" and self.in_flight is None:
+            raise InvalidPolicy(
+                "in_flight", gettext_noop("A concurrency limit needs in_flight: how many may run at once.")
+            )
         if self.algorithm == "concurrency":
             require_number("in_flight", self.in_flight, 1, MAX_IN_FLIGHT)
         elif self.in_flight is not None:

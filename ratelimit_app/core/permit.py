@@ -10,9 +10,10 @@ from .charges import charges_for, once_each
 from .counters import Charge, Reading, refunds
 from .decision import BLOCKED, UNLIMITED, Decision, judge, would_only_queue
 from .engine import Engine
-from .policy import Policy
-from .rules import Claim
+from .policy import Policy, trial_name
+from .rules import Claim, Rule
 from .settlement import Ending, adjustments_for
+from .trials import openings, second_opinion
 from .verdicts import ALLOWED, DELAYED, DENIED, REFUSED, SHADOWED, STOPPED, Verdict
 
 _WITHOUT_STATUS = Ending()
@@ -42,6 +43,7 @@ class Permit:
         self.slots: Sequence[Reading] = ()
         self.refused_claims: Sequence[Claim] = ()
         self.blocked_subject = ""
+        self._objecting_trials: frozenset[str] = frozenset()  # Beyond those that the readings show.
         self.waited = 0.0
         self.ending = _WITHOUT_STATUS
         self._true_costs: dict[str | None, int] | None = None  # By policy; None stands for all of them.
@@ -89,7 +91,8 @@ class Permit:
 
     def set_true_cost(self, cost: int, policies: Iterable[str | None] = (None,)) -> None:
         """To be settled at the release. None stands for every policy that is not named."""
-        self._true_costs = (self._true_costs or {}) | dict.fromkeys(policies, cost)
+        names = [one for name in policies for one in (name, name and trial_name(name))]
+        self._true_costs = (self._true_costs or {}) | dict.fromkeys(names, cost)
 
     def withdraw(self, is_free: Callable[[Policy], bool]) -> None:
         """Give back at once what these policies charged, as if they had never been claimed."""
@@ -101,7 +104,12 @@ class Permit:
 
     def release(self, ending: Ending = _WITHOUT_STATUS) -> None:
         """Settle what is owed, return the slots and report the use."""
-        if adjustments := self._end(ending):
+        adjustments = self._end(ending)
+        if self.refused_claims and (
+            charges := second_opinion(self.decision, self.refused_claims, self.readings)
+        ):
+            adjustments += self._note_trials(self._engine.decide(charges).readings, self.decision.readings)
+        if adjustments:
             self._show(self._engine.settle(adjustments))
         # Only now, or the record could be ahead of the store, and be taken for usage that it had lost.
         if self._journal and self._journal.record(self):
@@ -109,7 +117,13 @@ class Permit:
 
     async def arelease(self, ending: Ending = _WITHOUT_STATUS) -> None:
         try:
-            if adjustments := self._end(ending):
+            adjustments = self._end(ending)
+            if self.refused_claims and (
+                charges := second_opinion(self.decision, self.refused_claims, self.readings)
+            ):
+                tried = await self._engine.adecide(charges)
+                adjustments += self._note_trials(tried.readings, self.decision.readings)
+            if adjustments:
                 self._show(await self._engine.asettle(adjustments))
         finally:  # A disconnect can cancel the wait.
             should_announce = self._journal and self._journal.record(self)
@@ -132,13 +146,13 @@ class Permit:
             rule, subject, tier, asked = claim.rule, claim.subject, claim.tier, claim.cost
             outcome, cost = DELAYED if self.waited else ALLOWED, asked
             if not self._is_as_charged:
-                outcome = self._outcome(rule.policy) or outcome
+                outcome = self._outcome(rule) or outcome
                 cost = self.price(rule.policy, asked) if index < len(self.claims) else 0
-            if earlier := found.get((rule.name, subject)):
+            if earlier := found.get((rule.logged_as, subject)):
                 outcome = min(outcome, earlier.outcome)
                 cost, asked = max(cost, earlier.cost), max(asked, earlier.asked)
-            found[rule.name, subject] = Verdict(
-                outcome, cost, asked, rule.name, subject, tier or unknown_tier, subject in without_store
+            found[rule.logged_as, subject] = Verdict(
+                outcome, cost, asked, rule.logged_as, subject, tier or unknown_tier, subject in without_store
             )
         return tuple(found.values())
 
@@ -184,7 +198,18 @@ class Permit:
         self._is_as_charged = is_as_charged
         if is_as_charged:
             return [slot.adjustment(-1) for slot in self.slots] if self.slots else []
-        return adjustments_for(self.readings, self.price) if self.readings else []
+        if not self.readings:
+            return []
+        opening = self._note_trials(self.readings, self.readings)
+        return adjustments_for(self.readings, self.price) + opening
+
+    def _note_trials(self, tried: Sequence[Reading], real: Sequence[Reading]) -> list[Charge]:
+        """Returns the adjustments that give a trial's new windows the usage so far."""
+        opened = openings(tried, real)
+        objecting = [reading for reading in tried if reading.objects]
+        objecting += [reading for reading, used in opened if used + reading.charge.cost > reading.charge.room]
+        self._objecting_trials |= {reading.charge.counter.policy.name for reading in objecting}
+        return [reading.adjustment(used) for reading, used in opened]
 
     def price(self, policy: Policy, paid: int) -> int:
         """After the release: what is owed to a policy that was paid so much up front."""
@@ -199,8 +224,11 @@ class Permit:
             return self._true_costs.get(policy.name, self._true_costs.get(None, paid * times))
         return paid * times
 
-    def _outcome(self, policy: Policy) -> int | None:
+    def _outcome(self, rule: Rule) -> int | None:
         """None if the policy simply admitted the use."""
+        policy = rule.policy
+        if rule.trial_of and rule.name in self._objecting_trials:
+            return SHADOWED
         if not self.decision.allowed:
             return REFUSED if policy.mode != "shadow" and policy.name in self.decision.violated else STOPPED
         return SHADOWED if policy.mode == "shadow" and self._is_shadowed(policy) else None

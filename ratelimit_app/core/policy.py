@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .errors import InvalidPolicy, gettext_noop, require_choice, require_number, shown
@@ -15,6 +15,7 @@ MODES = ("enforce", "shadow", "off")
 FAILURE_MODES = ("local", "open", "closed")
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY")
 LOGIN_FAILED = "login_failed"
+TRIAL_LOG = "(trial "  # How the names under which trials are logged begin.
 NO_STATUS = 0  # Of a call from code, or of a request whose end cannot be seen.
 CLIENT_LEFT = 499
 MAX_NAME = 150
@@ -23,6 +24,18 @@ MAX_ITEM_LENGTH = 500
 
 _KEY = re.compile(r"header:[\w-]+|(?!header:)[\w-]+(?::[^\s,|]+)?", re.ASCII)
 _OUTCOME = re.compile(rf"[1-5](?:[0-9][0-9]|xx)|{LOGIN_FAILED}")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Limits that run in shadow beside a policy's own. `code` tells its counters and figures from others'."""
+
+    code: str
+    limits: tuple[Limit, ...]
+
+    @property
+    def logged_as(self) -> str:
+        return f"{TRIAL_LOG}{self.code})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +55,17 @@ class Policy:
     count: tuple[str, ...] = ()
     penalty: str = ""
     limits: tuple[Limit, ...]
+    recorded_as: str = field(default="", compare=False)  # The name on its counters and usage, if not its own.
+    trial: Trial | None = None
+
+    @property
+    def record(self) -> str:
+        return self.recorded_as or self.name
 
     @classmethod
     def parse(cls, name: str, limits: Iterable[Limit], **typed: object) -> "Policy":
         """Build one from values as they were typed, in any letter case and spacing."""
-        tidied: dict[str, Any] = {field: _tidy(field, value) for field, value in typed.items()}
+        tidied: dict[str, Any] = {setting: _tidy(setting, value) for setting, value in typed.items()}
         return cls(name=name.strip(), limits=tuple(limits), **tidied)
 
     def __post_init__(self) -> None:
@@ -62,8 +81,8 @@ class Policy:
             require_number("costs", cost, 0, MAX_AMOUNT)
         if self.penalty:
             parse_period(self.penalty, "penalty")
-        for field in _TIDY_ITEM:
-            _check_items(field, getattr(self, field))
+        for setting in _TIDY_ITEM:
+            _check_items(setting, getattr(self, setting))
         _check_limits(self.limits)
 
     def times_charged(self, status: int, failed_logins: int = 0) -> int:
@@ -81,7 +100,13 @@ class Policy:
         return values | lists | {"costs": dict(self.costs)}
 
 
-SETTINGS = tuple(field.name for field in fields(Policy) if field.name not in ("name", "limits"))
+SETTINGS = tuple(
+    one.name for one in fields(Policy) if one.name not in ("name", "limits", "recorded_as", "trial")
+)
+
+
+def trial_name(name: str) -> str:
+    return f"{name[: MAX_NAME - 8]} (trial)"
 
 
 def require_name(name: str, longest: int) -> None:
@@ -101,6 +126,8 @@ def covers_method(methods: tuple[str, ...], method: str | None) -> bool:
 
 
 def _tidy(field: str, value: object) -> object:
+    if field == "recorded_as":
+        return value
     if field == "costs":
         return _tidy_costs(value or {})
     if field not in _TIDY_ITEM:

@@ -10,7 +10,7 @@ from .clock import SECOND
 from .counters import CARRIED, ENFORCED, SHADOW, WITNESS, Counter
 from .limits import Limit, longest_queue
 from .patterns import any_match
-from .policy import Policy, covers_method
+from .policy import Policy, Trial, covers_method, trial_name
 from .rates import Period, Windows, parse_period
 from .values import value
 
@@ -24,7 +24,10 @@ class Rule:
     def __init__(self, policy: Policy, zone: tzinfo) -> None:
         self.policy = policy
         self.name = policy.name
+        self.logged_as = policy.record
         self.zone = zone
+        self.trial_of = ""  # For a trial's rule: the name of the real one.
+        self.trial = _TrialRule(self, policy.trial) if policy.trial and policy.mode != "off" else None
         self.is_shadow = policy.mode == "shadow"
         self.limits_only_concurrency = all(limit.in_flight for limit in policy.limits)
         self.covers_all = policy.mode != "off" and not policy.methods and not policy.exclude
@@ -54,13 +57,16 @@ class Rule:
         if counters is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            counters = self._plans[plan] = tuple(self._build(self.limits(tier, overrides)))
+            counters = self._plans[plan] = self._plan(tier, overrides)
         return counters
 
     def every_counter(self, overrides: tuple[Limit, ...] = ()) -> list[Counter]:
         """One for each state that a subject can have, whatever its tier has been."""
         plans = (self.counters(tier, extra) for tier in ("", *self.tiers) for extra in ((), overrides))
         return list({counter.name: counter for plan in plans for counter in plan}.values())
+
+    def _plan(self, tier: str, overrides: tuple[Limit, ...]) -> tuple[Counter, ...]:
+        return tuple(self._build(self.limits(tier, overrides)))
 
     def _build(self, limits: list[Limit]) -> Iterator[Counter]:
         penalty = parse_period(self.policy.penalty, "penalty") if self.policy.penalty else None
@@ -89,12 +95,12 @@ class Rule:
             windows=Windows(period, self.zone),
             amount=amount,
             room=limit.burst or amount or -1,
-            name=f"{self.name}:{algorithm.name}:{period.code if limit.rate else ''}",
+            name=f"{self.policy.record}:{algorithm.name}:{period.code if limit.rate else ''}",
             label=self._label(limit, limits),
             role=SHADOW if self.is_shadow else ENFORCED,
         )
         if algorithm is SLIDING_LOG and self._was_a_sliding_counter(limit, limits):
-            name = f"{self.name}:{SLIDING_COUNTER.name}:{period.code}"
+            name = f"{self.policy.record}:{SLIDING_COUNTER.name}:{period.code}"
             predecessor = replace(counter, algorithm=SLIDING_COUNTER, name=name, role=CARRIED)
             return replace(counter, predecessor=predecessor)
         return counter
@@ -108,7 +114,7 @@ class Rule:
             windows=Windows(length, self.zone),
             amount=1,
             room=1,
-            name=f"{self.name}:{PENALTY.name}:",
+            name=f"{self.policy.record}:{PENALTY.name}:",
             label=self.name,
             role=SHADOW if self.is_shadow else ENFORCED,
         )
@@ -130,6 +136,25 @@ class Rule:
         return any(rate and rate.amount > _ONCE_A_SLIDING_COUNTER for rate in rates)
 
 
+class _TrialRule(Rule):
+    """A limit that the real rule lacks has the counter that it would have if adopted, to keep its usage."""
+
+    def __init__(self, real: Rule, trial: Trial) -> None:
+        policy = replace(real.policy, name=trial_name(real.name), recorded_as=real.policy.record, trial=None)
+        super().__init__(replace(policy, mode="shadow", limits=trial.limits), real.zone)
+        self.logged_as, self.trial_of = trial.logged_as, real.name
+        self._real, self._code = real, trial.code
+
+    def _plan(self, tier: str, overrides: tuple[Limit, ...]) -> tuple[Counter, ...]:
+        real = {counter.name for counter in self._real.counters(tier, overrides)}
+        return tuple(
+            replace(one, name=f"{one.name}:{self._code}", stands_for=one.name, predecessor=None)
+            if one.name in real or one.algorithm.is_penalty
+            else one
+            for one in super()._plan(tier, overrides)
+        )
+
+
 @value
 class Claim:
     """What one use asks of one rule."""
@@ -140,6 +165,7 @@ class Claim:
     cost: int
     counters: Sequence[Counter]  # Empty for a subject that is exempt.
     denied: bool = False
+    has_entry: bool = False  # An allow or deny entry took the place of the limits.
 
     def without_slots(self) -> "Claim":
         for counter in self.counters:
@@ -163,7 +189,9 @@ def _inheriting(override: Limit, replaced: list[Limit]) -> Limit:
     """An override that names no algorithm keeps the one it replaces, and so keeps the counter."""
     if override.algorithm or not override.rate or not replaced:
         return override
-    old, queue = replaced[0], None
+    old, burst = replaced[0], None
     if ALGORITHMS[old.algorithm].shapes and override.rate.amount:
-        queue = min(old.burst or 1, longest_queue(override.rate))
-    return replace(override, algorithm=old.algorithm, burst=queue)
+        burst = min(old.burst or 1, longest_queue(override.rate))
+    elif old.burst and old.rate and override.rate.amount >= old.rate.amount:
+        burst = max(old.burst, override.rate.amount)  # A raise lowers nothing.
+    return replace(override, algorithm=old.algorithm, burst=burst)

@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
     outcome: int
     cost: int  # What was paid in the end.
     asked: int
-    policy: str
+    policy: str  # The name that it is recorded under.
     subject: str
     tier: str
     store_failed: bool

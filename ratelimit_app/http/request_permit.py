@@ -78,6 +78,8 @@ class RequestPermit(Permit):
             caller = visitor.caller(rule.named_keys, rule.reads_user) if rule.needs_identity else None
             cost = rule.cost_of(visitor.request) if rule.cost_varies else rule.cost
             claims.append(self.catalog.claim(rule, subject, cost, caller, self.network))
+            if rule.trial:
+                claims.append(self.catalog.trial_claim(claims[-1], rule.trial))
         if visitor.given:
             limiter().accounts.note(self.catalog, visitor.given)
         return claims

@@ -26,7 +26,11 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
     catalog = permit.catalog
     rules = [rule for _, rule in sorted(all_rules(catalog.snapshot).items()) if _is_callers_own(rule)]
     visitor = Visitor(request)
-    claims = [claim for claim in permit.claims_of(visitor, rules) if not _lacks_its_value(claim)]
+    claims = [
+        claim
+        for claim in permit.claims_of(visitor, rules)
+        if not claim.rule.trial_of and not _lacks_its_value(claim)
+    ]
     since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
     # Not for header keys: a caller could send anybody's value.
     own = {

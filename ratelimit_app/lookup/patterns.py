@@ -1,11 +1,15 @@
-"""Finds the paths and URL names that match nothing, which are usually typing mistakes."""
+"""Finds what is valid in a policy and yet does nothing, which is usually a typing mistake."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+
+from django.conf import settings
+from django.utils.translation import gettext as _
 
 from ..callers.routes import path_spellings, resolved
 from ..core.patterns import glob
 from ..core.policy import Policy
+from ..policies.discovery import all_declarations, scopes_in_code
 from ..policies.endpoints import routes
 
 
@@ -19,12 +23,44 @@ def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:
     for policy in policies:
         wanted = dict.fromkeys([*policy.views, *dict(policy.costs)])
         names = [name for name in wanted if not any(glob(name)(route.name) for route in known)]
-        paths = [path for path in policy.paths if not _may_match(path, starts)]
+        paths = [
+            path
+            for path in (*policy.paths, *policy.exclude)
+            if not _is_static(path) and not _may_match(path, starts)
+        ]
         yield from ((policy.name, pattern) for pattern in names + paths)
 
 
+def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
+    """Each is a policy's name and a sentence."""
+    for name, pattern in unmatched_patterns(policies):
+        yield name, _("“%s” matches no route.") % pattern
+    in_code = {name for one in all_declarations() for name in (one.group, one.name, one.name_apart)}
+    in_code |= scopes_in_code()
+    for policy in policies:
+        if not policy.paths and not policy.views and policy.name not in in_code:
+            message = _(
+                "It has no paths or URL names, and no view names it, so only calls such as api.hit use it."
+            )
+            yield policy.name, message
+        dearest = max([policy.cost or 1, *dict(policy.costs).values()])
+        for limit in policy.limits:
+            if limit.rate and 0 < (limit.burst or limit.rate.amount) < dearest:
+                template = _("A cost of %(cost)s can never pass the limit %(rate)s.")
+                yield policy.name, template % {"cost": dearest, "rate": limit.rate.text}
+
+
+def _is_static(pattern: str) -> bool:
+    """Such files are served without a route."""
+    starts = (settings.STATIC_URL, settings.MEDIA_URL)
+    return (
+        any(start and start != "/" and pattern.startswith(start) for start in starts)
+        or pattern == "/static/*"
+    )
+
+
 def _may_match(pattern: str, starts: set[tuple[str, bool]]) -> bool:
-    prefix, star, _ = pattern.partition("*")
+    prefix, star, _rest = pattern.partition("*")
     if not star:
         return any(resolved(path) for path in path_spellings(pattern))
     matches = glob(pattern)

@@ -17,6 +17,8 @@ class Gauge:
     """How much of one limit is used."""
 
     limit: Limit
+    counter: str  # Its name, by which it is reset.
+    is_overridden: bool
     capacity: int
     used: int
     remaining: int
@@ -33,6 +35,7 @@ class Standing:
     gauges: list[Gauge]
     penalty_until: int | None
     store_failed: bool
+    is_overridden: bool
 
 
 def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
@@ -41,21 +44,34 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     for claim in claims:
         counters = claim.rule.counters(claim.tier, catalog.overrides(claim.rule, claim.subject))
         calls.append(Call(PEEK, charges_for(counters, claim.subject, 0)))
-    return [_standing(*pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
+    return [_standing(catalog, *pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
 
 
-def _standing(claim: Claim, readings: list[Reading]) -> Standing:
+def _standing(catalog: Catalog, claim: Claim, readings: list[Reading]) -> Standing:
     limiter().journal.check(readings)
     gauges, penalty_until = [], None
+    overridden = {limit.period for limit in catalog.overrides(claim.rule, claim.subject)}
     for reading in readings:
         counter = reading.charge.counter
         if counter.limit is None:
             penalty_until = _reset(reading)
         elif counter.role in (ENFORCED, SHADOW):
             capacity = max(0, counter.room)
-            gauges.append(Gauge(counter.limit, capacity, reading.used, reading.remaining, _reset(reading)))
+            gauges.append(
+                Gauge(
+                    counter.limit,
+                    counter.name,
+                    counter.limit.period in overridden,
+                    capacity,
+                    reading.used,
+                    reading.remaining,
+                    _reset(reading),
+                )
+            )
     store_failed = any(reading.store_failed for reading in readings)
-    return Standing(claim.rule, claim.subject, claim.tier, gauges, penalty_until, store_failed)
+    return Standing(
+        claim.rule, claim.subject, claim.tier, gauges, penalty_until, store_failed, bool(overridden)
+    )
 
 
 def _reset(reading: Reading) -> int | None:

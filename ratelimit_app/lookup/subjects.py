@@ -1,37 +1,31 @@
 """Answers to "why was I limited?", for the subject page and ratelimit_status."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from django.db import DatabaseError
 from django.db.models import Q, QuerySet
 
-from ..callers.credentials import schemes
-from ..callers.keys import KINDS, can_count, kind_of, sent_subject
-from ..callers.subjects import as_subject, is_caller, keyed_digest, neighbourhood, readable
-from ..callers.users import accounts_named, find_subject, names_of
-from ..conf import config
-from ..core.digests import digest
+from ..callers.keys import can_count
+from ..callers.subjects import ADDRESSES, neighbourhood
+from ..callers.users import names_of
 from ..core.errors import gettext_noop
 from ..core.rates import DAY
+from ..core.rules import Rule
 from ..models import RequestLog
 from ..models.usage import Lead, Outcome
 from ..policies.catalog import Tier
 from ..policies.discovery import all_rules
 from ..runtime.limiter import limiter, log_is_readable
 from ..usage import calendar
+from ..usage.erasure import holding
 from ..usage.reports import REFUSALS
-from ..usage.rollups import daily_usage
+from . import typed
 from .standing import Standing, standings
-
-T = TypeVar("T")
+from .typed import from_log
 
 RECORDED = gettext_noop("the last one recorded, as it depends on the request")
 MOST_PAIRS = 60
 _RECENT = 200
-_KINDS = (*KINDS, "key", "auth", "sub", "client")  # The words that subjects start with.
 
 
 @dataclass(frozen=True)
@@ -45,97 +39,31 @@ class Profile:
     access: str
     is_unused_key: bool
     standings: list[Standing]
+    by_address: Sequence[Rule]  # They count its requests too, but under an address that is not known here.
     refusals: list[RequestLog]
 
 
 def subjects_for(text: str) -> list[str]:
-    """The subjects that the text could stand for, the likeliest first. A key is never among them as typed."""
+    """All that the text could stand for, the likeliest first, and no key as typed. Raises UnknownSubject."""
     if not text.strip():
-        return []
-    found, as_value = subjects_in_use(text), _as_sent_value(text)
-    if "network" in _keys_in_use():
-        found += [
-            neighbourhood(subject) for subject in found if subject.startswith("ip:") and "|" not in subject
-        ]
-    found += _pairs_with(found + as_value + _with_any_scheme(text))
+        raise typed.unknown(text)
+    found, as_value = typed.subjects_named(text), typed.as_sent_value(text)
+    if "network" in typed.keys_in_use():
+        found += [neighbourhood(one) for one in found if one.startswith("ip:") and "|" not in one]
+    found += _pairs_with(found + as_value + typed.with_any_scheme(text))
+    if found:
+        return list(dict.fromkeys(found))
     unused_keys = [subject for subject in as_value if not subject.startswith("post:")]
-    return list(dict.fromkeys(found)) or unused_keys or list(filter(None, [find_subject(text)]))
+    return unused_keys if unused_keys and not typed.near_matches(text) else [typed.one_subject(text)]
 
 
 def _pairs_with(parts: list[str]) -> list[str]:
-    """The last day's subjects of several parts, such as an address and a username, that hold one of these."""
-    policies = [
-        name for name, rule in all_rules(limiter().catalog().snapshot).items() if len(rule.policy.key) > 1
-    ]
-    holds = Q()
-    for part in parts:
-        holds |= (
-            Q(subject__startswith=f"{part}|")
-            | Q(subject__contains=f"|{part}|")
-            | Q(subject__endswith=f"|{part}")
-        )
-    rows = RequestLog.objects.filter(holds, policy__in=policies, time__gte=calendar.now() - DAY).order_by(
-        "-time"
-    )
-    return (
-        list(dict.fromkeys(_recent(rows.values_list("subject", flat=True)[: _RECENT * 10])))[:MOST_PAIRS]
-        if parts
-        else []
-    )
-
-
-def subjects_in_use(text: str) -> list[str]:
-    """A user, an address or a subject of a known kind, and recorded subjects made from this value."""
-    log_is_readable()
-    text, named = text.strip(), find_subject(text)
-    certain = [named] if named and re.split("[:|]", named)[0] in (*_KINDS, *config().KEYS) else []
-    certain += [named] if named and is_caller(named) else accounts_named(text)
-    hashed = [
-        *_as_sent_value(text),
-        *_with_any_scheme(text),
-        f"key:{keyed_digest(text)}",
-        f"auth:{digest(text)}",
-    ]
-    readable_forms = [as_subject(text), *(readable(name, text) for name in config().KEYS)]
-    used = [
-        one
-        for one in (*hashed, *readable_forms)
-        if _recent(_log(one)[:1]) or limiter().catalog().assigned_tier(one)
-    ]
-    return list(dict.fromkeys(certain + used))
-
-
-def reported_subject(text: str) -> str:
-    """For a filter: the text itself if usage is recorded under it, else whom it names."""
-    exact = as_subject(text.strip())
-    is_recorded = _log(exact).exists() or daily_usage(exact).exists()
-    return exact if is_recorded else find_subject(text) or exact
-
-
-def _recent(rows: Iterable[T]) -> list[T]:
-    try:
-        return list(rows) if limiter().log_probe.answers() else []
-    except DatabaseError:  # Counters can be read and reset without the log's database.
-        return []
-
-
-def _keys_in_use() -> list[str]:
-    return sorted(
-        {key for rule in all_rules(limiter().catalog().snapshot).values() for key in rule.policy.key}
-    )
-
-
-def _as_sent_value(value: str) -> list[str]:
-    return [
-        subject for key in _keys_in_use() if kind_of(key).is_sent and (subject := sent_subject(key, value))
-    ]
-
-
-def _with_any_scheme(token: str) -> list[str]:
-    """People have the bare token, and the Authorization header has a word before it."""
-    key = "header:authorization"
-    headers = (f"{scheme} {token}" for scheme in schemes().values()) if key in _keys_in_use() else ()
-    return [subject for header in headers if (subject := sent_subject(key, header))]
+    """Those of the last day."""
+    rules = all_rules(limiter().catalog().snapshot).values()
+    policies = [rule.logged_as for rule in rules if len(rule.policy.key) > 1]
+    rows = RequestLog.objects.filter(holding(*parts), policy__in=policies, time__gte=calendar.now() - DAY)
+    subjects = from_log(rows.order_by("-time").values_list("subject", flat=True)[: _RECENT * 10])
+    return list(dict.fromkeys(subjects))[:MOST_PAIRS]
 
 
 def tier_and_reason(subject: str) -> Tier:
@@ -145,7 +73,8 @@ def tier_and_reason(subject: str) -> Tier:
     if caller.subject or caller.account_tier or known.tier_of(subject, None).name:
         return tier
     # A key or an address takes the tier of whoever used it.
-    last = next(filter(None, _recent(_log(subject).values_list("tier", flat=True)[:_RECENT])), tier.name)
+    recorded = next(filter(None, from_log(_log(subject).values_list("tier", flat=True)[:_RECENT])), "")
+    last = known.snapshot.saved.tier_records.to_shown(recorded) or tier.name
     return tier if last == tier.name else Tier(last, RECORDED)
 
 
@@ -157,13 +86,19 @@ def profile(subject: str) -> Profile:
     log_is_readable()
     known, log = limiter().catalog(), _log(subject)
     tier, reason = tier_and_reason(subject)
-    used = set(_recent(log.values_list("policy", flat=True)[:_RECENT]))
+    used = set(from_log(log.values_list("policy", flat=True)[:_RECENT]))
+    active = [rule for _, rule in sorted(all_rules(known.snapshot).items()) if rule.policy.mode != "off"]
     rules = [
         rule
-        for name, rule in sorted(all_rules(known.snapshot).items())
-        if rule.policy.mode != "off"
-        and (name in used or can_count(rule.policy.key, subject) or known.overrides(rule, subject))
+        for rule in active
+        if rule.logged_as in used or can_count(rule.policy.key, subject) or known.overrides(rule, subject)
     ]
+    has_address = any(part.startswith(ADDRESSES) for part in subject.split("|"))
+    by_address = [rule for rule in active if not rule.is_shadow and {"ip", "network"} & set(rule.policy.key)]
+    refused = Q(outcome=Outcome.REFUSED) | Q(outcome__in=REFUSALS, lead__gte=Lead.SUBJECT)
+    refusals = from_log(log.filter(refused)[:20])
+    for row in refusals:
+        row.policy = known.snapshot.saved.policy_records.to_shown(row.policy)
     return Profile(
         subject,
         names_of([subject]).get(subject, subject),
@@ -172,7 +107,6 @@ def profile(subject: str) -> Profile:
         known.access_of(subject, None, known.network_of(subject)),
         not used and subject.startswith(("header:", "get:")),
         standings(known, [known.claim(rule, subject, 0, None, tier=tier) for rule in rules]),
-        _recent(
-            log.filter(Q(outcome=Outcome.REFUSED) | Q(outcome__in=REFUSALS, lead__gte=Lead.SUBJECT))[:20]
-        ),
+        [] if has_address or subject == "global" else by_address,
+        refusals,
     )

@@ -1,9 +1,15 @@
 """Tables and progress bars for the commands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from django.core.management import CommandError
 from tqdm import tqdm
+
+from ..lookup.filters import UnknownName
+from ..lookup.typed import UnknownSubject
+from ..stores.base import StoreError
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -30,3 +36,11 @@ def progress_bar(description: str, unit: str, total: int | None = None) -> "tqdm
 def _text(cell: Any) -> str:
     text = f"{cell:,}" if isinstance(cell, int) else str(cell)
     return text if text.isprintable() else repr(text)  # A terminal would obey control characters.
+
+
+@contextmanager
+def as_command_error() -> Iterator[None]:
+    try:
+        yield
+    except (UnknownSubject, UnknownName, StoreError) as error:
+        raise CommandError(error) from None

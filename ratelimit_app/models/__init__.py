@@ -1,13 +1,25 @@
 from .counters import CounterState
 from .customers import AccessRule, KnownAccount, Override, Subject, TierAssignment
-from .policies import Change, Limit, Policy, Simulation, Tier
-from .usage import DailyUsage, HourlyUsage, Notice, PendingBatch, QuotaReset, QuotaUse, ReportDay, RequestLog
+from .history import EditLock, Revision
+from .policies import Change, Limit, Policy, Simulation, Tier, Trial
+from .usage import (
+    DailyUsage,
+    HourlyUsage,
+    Notice,
+    PendingBatch,
+    QuotaReset,
+    QuotaUse,
+    RecentUsage,
+    ReportDay,
+    RequestLog,
+)
 
 __all__ = [
     "AccessRule",
     "Change",
     "CounterState",
     "DailyUsage",
+    "EditLock",
     "HourlyUsage",
     "KnownAccount",
     "Limit",
@@ -17,10 +29,13 @@ __all__ = [
     "Policy",
     "QuotaReset",
     "QuotaUse",
+    "RecentUsage",
     "ReportDay",
     "RequestLog",
+    "Revision",
     "Simulation",
     "Subject",
     "Tier",
     "TierAssignment",
+    "Trial",
 ]

@@ -7,6 +7,7 @@ from .policies import LimitFields, Policy, Tier
 
 class Expiring(models.Model):
     until = models.DateTimeField(_("until"), null=True, blank=True, help_text=_("Leave empty for no end."))
+    subject_name: str | None = None  # What people call its subject. The admin fills it in.
 
     class Meta:
         abstract = True
@@ -33,7 +34,7 @@ class TierAssignment(Expiring):
         ]
 
     def __str__(self) -> str:
-        return f"{self.subject or self.group} → {self.tier}"
+        return f"{self.subject_name or self.subject or self.group} → {self.tier}"
 
 
 class Override(LimitFields, Expiring):
@@ -46,7 +47,7 @@ class Override(LimitFields, Expiring):
         verbose_name_plural = _("overrides")
 
     def __str__(self) -> str:
-        return f"{self.subject} → {self.policy}: {self.rate or self.in_flight}"
+        return f"{self.subject_name or self.subject} → {self.policy}: {self.rate or self.in_flight}"
 
 
 class AccessRule(Expiring):
@@ -64,11 +65,11 @@ class AccessRule(Expiring):
         verbose_name_plural = _("allow and deny entries")
 
     def __str__(self) -> str:
-        return f"{self.action} {self.subject}"
+        return f"{self.action} {self.subject_name or self.subject}"
 
 
 class KnownAccount(models.Model):
-    """What a request last said of a subject, through an Account or TIER_RESOLVER."""
+    """What an Account or TIER_RESOLVER last said of a subject; or a deleted user's name."""
 
     subject = ExactCharField(max_length=MAX_SUBJECT, unique=True)
     tier = ExactCharField(max_length=MAX_TIER)
@@ -86,6 +87,9 @@ class Subject(TierAssignment):
     class Meta:
         proxy = True
         default_permissions = ("view",)
-        permissions = [("reset_subject", "Can reset a subject's counters")]
+        permissions = [
+            ("reset_subject", "Can reset a subject's counters"),
+            ("forget_subject", "Can erase a subject"),
+        ]
         verbose_name = _("subject")
         verbose_name_plural = _("subject look-up")

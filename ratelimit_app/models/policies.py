@@ -16,6 +16,7 @@ ALGORITHMS = {
 
 class Tier(models.Model):
     name = ExactCharField(_("name"), max_length=MAX_TIER, unique=True)
+    recorded_as = ExactCharField(max_length=MAX_TIER, blank=True, default="", db_default="", editable=False)
     is_default = models.BooleanField(
         _("default"), default=False, help_text=_("The tier of signed-in users who have no other.")
     )
@@ -34,6 +35,8 @@ class Tier(models.Model):
 
 class Policy(models.Model):
     name = ExactCharField(_("name"), max_length=MAX_NAME, unique=True)
+    # The name on its counters and usage, after a rename. policies/names.py says more.
+    recorded_as = ExactCharField(max_length=MAX_NAME, blank=True, default="", db_default="", editable=False)
     mode = models.CharField(
         _("mode"),
         max_length=10,
@@ -93,7 +96,20 @@ class Limit(LimitFields):
         verbose_name_plural = _("limits")
 
     def __str__(self) -> str:
-        return self.rate or self.algorithm
+        return f"{self.policy}: {self.rate or self.algorithm}"
+
+
+class Trial(models.Model):
+    """Limits that run in shadow beside a policy's own. It goes by name, for limits in code too."""
+
+    policy = ExactCharField(max_length=MAX_NAME, unique=True)
+    code = models.CharField(max_length=10)
+    limits = models.JSONField()
+    time = models.BigIntegerField()  # Of its start, in Unix seconds.
+    who = models.CharField(max_length=200)
+
+    class Meta:
+        default_permissions = ()
 
 
 class Change(models.Model):

@@ -95,6 +95,16 @@ class DailyUsage(Usage):
         verbose_name_plural = _("usage reports")
 
 
+class RecentUsage(RequestLog):
+    """Gives the page of the last few minutes its place in the admin."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name = _("right now")
+        verbose_name_plural = _("right now")
+
+
 class PendingBatch(models.Model):
     """Log rows that no report holds yet. It commits with them, so none is missed however late it comes."""
 
@@ -144,6 +154,7 @@ class QuotaReset(models.Model):
     """Usage from before this time is not restored to the subject's counters."""
 
     policy = ExactCharField(max_length=MAX_NAME)
+    counter = ExactCharField(max_length=MAX_NAME + 50, default="", db_default="")  # Empty for all of them.
     subject = ExactCharField(max_length=MAX_SUBJECT, db_index=True)
     time = models.BigIntegerField(db_index=True)
     microsecond = models.IntegerField(db_default=0, default=0)

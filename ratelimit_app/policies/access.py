@@ -7,7 +7,7 @@ from .. import models
 from ..callers.subjects import NETWORK
 from ..core import clock
 from ..core.addresses import Networks
-from .storage import rows
+from .rows import rows
 from .tables import ROWS_IN_A_STEP
 
 ALLOW, DENY = "allow", "deny"

@@ -16,7 +16,7 @@ from .access import ALLOW, DENY
 from .customers import Customers, unexpired
 from .document import Document
 from .memberships import Memberships
-from .snapshot import Snapshot
+from .snapshot import Saved, Snapshot
 
 POLICIES = ""
 EVERYTHING = "*"
@@ -43,7 +43,7 @@ class Catalog:
     """The policies, and each customer's assignments, overrides and entries."""
 
     def __init__(self) -> None:
-        self.snapshot = Snapshot(Document())
+        self.snapshot = Snapshot(Saved(Document()))
         self.customers = Customers()
         self.memberships = Memberships()
 
@@ -56,9 +56,16 @@ class Catalog:
             tier = self.tier_of(subject, caller).name
         access = self.access_of(subject, caller, network) if network or customers.access.entries else ""
         if access:
-            return Claim(rule, subject, tier, cost, (), access == DENY)
+            return Claim(rule, subject, tier, cost, (), access == DENY, has_entry=True)
         overrides = () if customers.overrides.is_empty else self.overrides(rule, subject)
         return Claim(rule, subject, tier, cost, rule.counters(tier, overrides))
+
+    def trial_claim(self, real: Claim, trial: Rule) -> Claim:
+        """The same use, subject, tier and overrides, under the limits on trial."""
+        counters = (
+            () if real.has_entry else trial.counters(real.tier, self.overrides(real.rule, real.subject))
+        )
+        return Claim(trial, real.subject, real.tier, real.cost, counters)
 
     def tier_of(self, subject: str, caller: Caller | None) -> Tier:
         """The first of: an assignment to what is counted, the account's tier, and the caller's own."""

@@ -9,7 +9,7 @@ from django.db import OperationalError
 
 from .. import models
 from .catalog import EVERYTHING
-from .storage import rows
+from .rows import rows
 
 KEPT_CHANGES = 50_000
 _TRIM_EVERY = 1000

@@ -17,12 +17,11 @@ from ..core.limits import Limit
 from ..core.policy import Policy, covers_method
 from ..core.values import value
 from . import declared
-from .request_rules import CostFunction, RequestRule, checked_cost, report_missing
+from .request_rules import CostFunction, RequestRule, SavedRules, checked_cost, report_missing
 
 GroupFunction = Callable[[str, HttpRequest], object]
 KeyArgument = str | Sequence[str] | GroupFunction | None
 RateArgument = str | tuple[int, int] | GroupFunction | None
-SavedRules = Mapping[str, RequestRule]
 
 _FALLBACK = Limit.parse("60/m")  # For a rate function that has never yet returned.
 _MAX_RATES = 1000
@@ -90,8 +89,8 @@ class Decoration:
 
     def declare(self, default_group: str) -> declared.Declaration:
         group = self.group or default_group
-        default = replace(self._policy, name=group) if self._has_limit else None
-        declaration = declared.Declaration(group, self._variant, default, self._names_policy)
+        policy = replace(self._policy, name=group)
+        declaration = declared.Declaration(group, self._variant, policy, self._has_limit, self._names_policy)
         declared.declare(declaration)
         return declaration
 
@@ -139,13 +138,15 @@ class Decoration:
         return min(given, key=_per_second) if given else self.rule(group, saved, _FALLBACK)
 
     def _build(self, group: str, saved: SavedRules, rate: object) -> RequestRule | None:
-        name = self.declare(group).name
-        if replacement := saved.get(declared.policy_name(group, self._variant)) or saved.get(group):
+        declaration = self.declare(group)
+        name, apart = declaration.name, declaration.name_apart
+        candidates = (apart if apart != name else "", declared.policy_name(group, self._variant), group)
+        if replacement := next(filter(None, map(saved.get, candidates)), None):
             policy = replace(replacement.policy, methods=replacement.policy.methods or self._policy.methods)
         elif self._has_limit:
-            policy = replace(self._policy, name=name)
+            policy = saved.with_trial(replace(self._policy, name=name), apart)
         elif rate is not None:
-            policy = replace(self._policy, name=name, limits=(self._limit(rate),))
+            policy = saved.with_trial(replace(self._policy, name=name, limits=(self._limit(rate),)))
         else:
             return None
         only_flags = not self._block and policy.mode == "enforce"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from . import declared
 from .decorated import Decoration
-from .endpoints import View, routes, view_class_of
+from .endpoints import View, endpoints, routes, view_class_of
 from .request_rules import RequestRule
 from .snapshot import Snapshot
 
@@ -70,6 +70,11 @@ def decorations_of(view: View, method: str) -> Iterator[tuple[Decoration, str]]:
                 yield one, one.group or method_group(view_class, name)
 
 
+def scopes_in_code() -> set[str]:
+    """The policies that DRF views and Ninja operations name through a throttle."""
+    return {scope for route in routes() for endpoint in endpoints(route.view) for scope in endpoint.scopes}
+
+
 def missing_policies(saved: Collection[str]) -> list[str]:
     """The names that decorators use and nothing defines."""
     wanted = {declaration.group for declaration in all_declarations() if declaration.needs_saved_policy}
@@ -94,7 +99,11 @@ def _all_rules(snapshot: Snapshot, revision: int) -> dict[str, RequestRule]:
     """Kept until a policy or a decorator changes, because finding them walks the URLconf."""
     replaced = {one.name for one in all_declarations() if one.group in snapshot.rules}
     defaults = declared.declared_policies()
-    in_code = {name: RequestRule(policy) for name, policy in defaults.items() if name not in replaced}
+    in_code = {
+        name: RequestRule(snapshot.rules.with_trial(policy))
+        for name, policy in defaults.items()
+        if name not in replaced
+    }
     return in_code | snapshot.rules
 
 

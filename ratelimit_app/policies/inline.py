@@ -8,7 +8,7 @@ from django.db import connections
 
 from .catalog import EVERYTHING, Catalog
 from .memberships import Memberships
-from .storage import policy_database
+from .rows import policy_database
 
 
 class _Undo(NamedTuple):

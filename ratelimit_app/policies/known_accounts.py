@@ -13,7 +13,7 @@ from ..core.periodic import Periodic
 from ..models import KnownAccount
 from ..models.databases import drop_connections
 from .catalog import Catalog
-from .storage import policy_database, rows
+from .rows import policy_database, rows
 
 _MOST_UNSAVED = 10_000
 _PAGE = 200

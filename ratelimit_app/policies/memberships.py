@@ -8,7 +8,7 @@ from django.contrib.auth import get_user_model
 from django.db import DatabaseError, InterfaceError
 
 from ..callers.users import user_values
-from .storage import rows
+from .rows import rows
 
 _MAX_USERS = 200_000
 _PAGE = 500

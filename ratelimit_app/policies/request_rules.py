@@ -1,6 +1,7 @@
 """A rule joined to the functions that read its subject and its cost from a request."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from django.http import HttpRequest
 from django.urls import ResolverMatch
@@ -10,7 +11,7 @@ from ..callers.keys import DEFAULT_KEY, Key, compile_key
 from ..conf import config
 from ..core.error_log import log_error, log_host_error
 from ..core.patterns import glob
-from ..core.policy import Policy
+from ..core.policy import Policy, Trial
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule
 from ..core.values import value
@@ -40,7 +41,9 @@ class RequestRule(Rule):
             self.cost = policy.cost
         self.only_flags = only_flags  # block=False: being over the limit only sets request.limited.
         key_runs_host_code = any(kind.runs_host_code for kind in key.kinds)
-        self.reads_user = bool(self.tiers) or any(kind.reads_user for kind in key.kinds)
+        self.reads_user = bool(self.tiers or (self.trial and self.trial.tiers)) or any(
+            kind.reads_user for kind in key.kinds
+        )
         self.reads_view = bool(policy.costs) or any(kind.reads_view for kind in key.kinds)
         self.reads_body = any(kind.reads_body for kind in key.kinds)
         self.needs_identity = self.reads_user or key_runs_host_code  # DRF or Ninja must authenticate first.
@@ -69,6 +72,17 @@ class RequestRule(Rule):
         except Exception as error:
             log_host_error(name, error, f"{listed} is charged")
         return listed
+
+
+class SavedRules(dict[str, RequestRule]):
+    """The saved policies' rules by name, and the trials, which are for limits in code too."""
+
+    def __init__(self, trials: Mapping[str, Trial]) -> None:
+        self.trials = trials
+
+    def with_trial(self, policy: Policy, name: str = "") -> Policy:
+        trial = self.trials.get(name) or self.trials.get(policy.name)
+        return replace(policy, trial=trial) if trial else policy
 
 
 class BadCost(ValueError):

@@ -1,59 +1,45 @@
 """Reading tiers and policies from their models, and importing a document into them."""
 
-from collections import defaultdict
-from typing import Any
-
-from django.contrib.auth.models import Group
-from django.db import router, transaction
-from django.db.models import Model, QuerySet
-from django.dispatch import Signal
+from django.db import transaction
 
 from .. import models
 from ..core.errors import InvalidPolicy
-from ..core.limits import Limit
-from ..core.policy import ANONYMOUS, SETTINGS, Policy
-from ..models.policies import LIMIT_FIELDS
+from ..core.policy import ANONYMOUS
+from ..models.history import Source
+from . import history
 from .document import BadPolicyFile, Document, TierEntry, check_tiers
+from .rows import policy_database, rows
+from .salvage import salvaged
+from .states import (
+    State,
+    differences,
+    in_text,
+    policy_of,
+    policy_states,
+    standing_groups,
+    tier_names,
+    tier_states,
+)
+from .writes import put_policies, put_tier
 
-imported = Signal()
 
-
-def policy_database() -> str:
-    return router.db_for_write(models.Policy)
-
-
-def rows(model: type[Model]) -> QuerySet[Any]:
-    """From the primary: a replica may not have the edit yet."""
-    return model._default_manager.using(policy_database())
-
-
-def load(**filters: Any) -> tuple[Document, dict[str, InvalidPolicy]]:
-    """What is saved, and the fault in each policy that was written around the validation."""
-    groups = defaultdict(list)
-    for tier, group in _standing_groups().values_list("tier__name", "group__name"):
-        groups[tier].append(group)
+def load(**filters: object) -> tuple[Document, dict[str, InvalidPolicy]]:
+    """What is saved, and the fault in each policy that is invalid. Of those, it has what is enforced."""
     document, faults = Document(), {}
-    for name, default, rank in (
-        rows(models.Tier).exclude(name=ANONYMOUS).values_list("name", "is_default", "rank")
-    ):
-        document.tiers[name] = TierEntry(default, rank, tuple(sorted(groups[name])))
-
-    # One query, so that a policy and its limits come from the same commit.
-    limit_columns = [f"limits__{name}" for name in (*LIMIT_FIELDS, "tier__name")]
-    found = rows(models.Policy).filter(**filters).order_by("name", "limits__id")
-    by_name = defaultdict(list)
-    for name, *columns in found.values_list("name", *SETTINGS, *limit_columns):
-        by_name[name].append(columns)
-    for name, joined in by_name.items():
+    states, tiers = policy_states(**filters), tier_names()
+    for state in tier_states().values():
+        document.tiers[state["name"]] = tier_entry(state)
+    for key, state in states.items():
         try:
-            typed = (columns[len(SETTINGS) :] for columns in joined)
-            limits = [Limit.parse(*fields, tier or "") for *fields, tier in typed if fields[0] is not None]  # type: ignore[call-arg]
-            document.policies[name] = Policy.parse(
-                name, limits, **dict(zip(SETTINGS, joined[0], strict=False))
-            )
+            policy = policy_of(state, tiers)
         except InvalidPolicy as fault:
-            faults[name] = fault
+            faults[state["name"]], policy = fault, salvaged(key, state, tiers)
+        document.policies[state["name"]] = policy
     return document, faults
+
+
+def tier_entry(state: State) -> TierEntry:
+    return TierEntry(state["default"], state["rank"], tuple(state["groups"]))
 
 
 def load_valid() -> Document:
@@ -64,90 +50,68 @@ def load_valid() -> Document:
     return document
 
 
-def save(document: Document, *, prune: bool = False, dry_run: bool = False) -> list[str]:
-    """Create or update by name, in one transaction. Returns a line for each change."""
+def save(document: Document, *, prune: bool = False, dry_run: bool = False, who: str = "") -> list[str]:
+    """Create or update by name, in one transaction. Returns lines that say what changed."""
     with transaction.atomic(policy_database()):
-        saved, faults = load()
-        check_tiers(document, () if prune else saved.tiers)
-        changes = _save_tiers(document, saved) + _save_policies(document, saved, set(faults))
-        if prune:
-            changes += _prune(document)
-        if dry_run:
-            transaction.set_rollback(True, policy_database())
-        elif changes:
-            imported.send(Document)  # Bulk writes send no model signals.
-    return changes
+        with history.editing(Source.IMPORT, who) as revisions:
+            saved, faults = load()
+            check_tiers(document, () if prune else saved.tiers)
+            groups = _save_tiers(document, saved)
+            _save_policies(document, saved, set(faults))
+            if prune:
+                _prune(document)
+        tiers = history.known_tier_names()
+        transaction.set_rollback(dry_run, policy_database())
+    lines = [line for revision in revisions for line in _describe(revision, tiers)]
+    return lines + [f"created group {name}" for name in groups]
 
 
-def _standing_groups() -> QuerySet[Any]:
-    """The group assignments that a file describes. Those with an expiry are the admin's."""
-    return rows(models.TierAssignment).filter(group__isnull=False, until=None)
+def not_in(document: Document) -> list[str]:
+    """A line for each saved policy and tier that the document lacks."""
+    saved, _ = load()
+    tiers = [f"tier {name}" for name in saved.tiers if name not in document.tiers]
+    policies = [f"policy {name}" for name in saved.policies if name not in document.policies]
+    return [f"only in the database: {one}" for one in tiers + policies]
+
+
+def _describe(revision: models.Revision, tiers: dict[int, str]) -> list[str]:
+    if not revision.before or not revision.after:
+        return [f"{'created' if revision.after else 'deleted'} {revision.kind} {revision.name}"]
+    changed = differences(in_text(revision.before, tiers), in_text(revision.after, tiers))
+    heading = f"updated {revision.kind} {revision.name}: {', '.join(name for name, _, _ in changed)}"
+    return [heading, *(f"  {name}: {old or '(empty)'} -> {new or '(empty)'}" for name, old, new in changed)]
 
 
 def _save_tiers(document: Document, saved: Document) -> list[str]:
-    changes = []
+    ids, groups = {name: key for key, name in tier_names().items()}, []
     for name, entry in document.tiers.items():
-        if name == ANONYMOUS or saved.tiers.get(name) == entry:
-            continue
-        fields = {"is_default": entry.default, "rank": entry.rank}
-        tier, created = rows(models.Tier).update_or_create(name=name, defaults=fields)
-        changes.append(f"{'created' if created else 'updated'} tier {name}")
-        if entry.default:
-            rows(models.Tier).exclude(name=name).update(is_default=False)
-        _standing_groups().filter(tier=tier).exclude(group__name__in=entry.groups).delete()
-        for group_name in entry.groups:
-            group, created = rows(Group).get_or_create(name=group_name)
-            rows(models.TierAssignment).update_or_create(group=group, tier=tier, defaults={"until": None})
-            changes += [f"created group {group_name}"] * created
-    return changes
+        if name != ANONYMOUS and saved.tiers.get(name) != entry:
+            groups += put_tier(name, entry, ids.get(name))
+    return groups
 
 
-def _save_policies(document: Document, saved: Document, broken: set[str]) -> list[str]:
-    changed = [policy for policy in document.policies.values() if saved.policies.get(policy.name) != policy]
-    if any(limit.tier == ANONYMOUS for policy in changed for limit in policy.limits):
-        rows(models.Tier).get_or_create(name=ANONYMOUS)
-    changes, new = [], []
-    for policy in changed:
-        old = saved.policies.get(policy.name)
-        if old or policy.name in broken:
-            rows(models.Policy).filter(name=policy.name).update(**policy.settings())
-            rows(models.Limit).filter(policy__name=policy.name).delete()
-            differing = [
-                name for name in (*SETTINGS, "limits") if getattr(old, name, None) != getattr(policy, name)
-            ]
-            changes.append(f"updated policy {policy.name}: {', '.join(differing)}")
-        else:
-            new.append(models.Policy(name=policy.name, **policy.settings()))
-            changes.append(f"created policy {policy.name}")
-    rows(models.Policy).bulk_create(new, batch_size=500)
-    policy_ids = dict(rows(models.Policy).values_list("name", "id"))
-    tier_ids = dict(rows(models.Tier).values_list("name", "id"))
-    limits = [
-        models.Limit(
-            policy_id=policy_ids[policy.name],
-            tier_id=tier_ids.get(limit.tier),
-            **{name: value for name, value in limit.fields().items() if name != "tier"},
-        )
-        for policy in changed
-        for limit in policy.limits
+def _save_policies(document: Document, saved: Document, invalid: set[str]) -> None:
+    ids = dict(rows(models.Policy).values_list("name", "id"))
+    changed = [
+        one
+        for one in document.policies.values()
+        if saved.policies.get(one.name) != one or one.name in invalid
     ]
-    rows(models.Limit).bulk_create(limits, batch_size=500)
-    return changes
+    put_policies(
+        {ids[policy.name]: policy for policy in changed if policy.name in ids},
+        [policy for policy in changed if policy.name not in ids],
+    )
 
 
-def _prune(document: Document) -> list[str]:
-    changes = []
+def _prune(document: Document) -> None:
     for policy in rows(models.Policy).all():
         if policy.name not in document.policies:
             if policy.overrides.exists():
                 raise BadPolicyFile(f"Cannot prune policy {policy.name}: it has overrides.")
-            changes.append(f"deleted policy {policy.name}")
             policy.delete()
     for tier in rows(models.Tier).exclude(name=ANONYMOUS):
         if tier.name not in document.tiers:
-            _standing_groups().filter(tier=tier).delete()
+            standing_groups().filter(tier=tier).delete()
             if tier.assignments.exists():
                 raise BadPolicyFile(f"Cannot prune tier {tier.name}: it has assignments.")
-            changes.append(f"deleted tier {tier.name}")
             tier.delete()
-    return changes

@@ -8,10 +8,11 @@ from ..stores.base import StoreError
 from ..stores.failover import Failover
 from . import document
 from .catalog import Catalog
-from .snapshot import Snapshot
+from .names import Names
+from .snapshot import Saved, Snapshot
 
 NOTE_SECONDS = 30 * 86_400
-_POLICIES, _ENTRIES = "policies", "entries"
+_POLICIES, _RECORDS, _ENTRIES = "policies", "records", "entries"
 
 
 class StoreCopy:
@@ -29,6 +30,7 @@ class StoreCopy:
         snapshot, access = self._catalog.snapshot, self._catalog.customers.access
         with suppress(StoreError):
             if snapshot is not self._snapshot:
+                self._set(_RECORDS, json.dumps(snapshot.saved.policy_records.recorded).encode())
                 self._set(_POLICIES, document.write(snapshot.document).encode())
                 self._snapshot = snapshot
             if access.revision != self._revision:
@@ -42,7 +44,8 @@ class StoreCopy:
                 entries = json.loads(zlib.decompress(packed))
                 catalog.customers.access.update({name: tuple(entry) for name, entry in entries.items()})
             if not catalog.snapshot.rules and (text := self._get(_POLICIES)):
-                catalog.snapshot = Snapshot(document.parse(text.decode()))
+                records = Names(json.loads(self._get(_RECORDS) or "{}"))
+                catalog.snapshot = Snapshot(Saved(document.parse(text.decode()), records))
 
     def _get(self, name: str) -> bytes | None:
         return self._store.attempt(name, lambda notes: notes.get_note(name))

@@ -12,7 +12,7 @@ from django.db.models import Model
 
 from ..core.clock import SECOND
 from .packed_rows import LAST, PackedRows
-from .storage import rows
+from .rows import rows
 
 Row = TypeVar("Row")
 

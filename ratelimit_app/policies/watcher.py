@@ -20,7 +20,7 @@ from ..stores.base import StoreError
 from ..stores.failover import Failover
 from .catalog import EVERYTHING, Catalog
 from .changes import ChangeReader, write_changes
-from .storage import policy_database
+from .rows import policy_database
 from .store_copy import NOTE_SECONDS, StoreCopy
 
 POLL_SECONDS = 0.3

@@ -16,6 +16,7 @@ from ..core.engine import Engine
 from ..core.error_log import logger
 from ..core.refusal_memory import RefusalMemory
 from ..models.databases import database_in_memory
+from ..policies.catalog import Catalog
 from ..policies.inline import InlineSource
 from ..policies.known_accounts import AccountMemory
 from ..policies.watcher import Watcher
@@ -52,11 +53,13 @@ class Limiter:
         self.store = Failover(self.open_store(), self._report_outage, refusals.standing)
         self.engine = Engine(self.store, config().MAX_WAITING, refusals)
         self.abandoned = AbandonedWork(self.has_threads)
-        self.restorer = Restorer(self.store, lambda: self.source.last_known)
+        self.restorer = Restorer(self.store, self._last_known)
         self.recorder = Recorder(self.has_threads, exits.watch, self.restorer.check)
         self.log_probe = LogProbe(self.has_threads)
         self.accounts = AccountMemory(self.has_threads, lambda subjects: self.source.accounts_saved(subjects))
-        self.journal = UsageJournal(self.recorder, QuotaAlerts(self.store), self.keeps_ledger())
+        self.journal = UsageJournal(
+            self.recorder, QuotaAlerts(self.store), self.keeps_ledger(), self._last_known
+        )
 
     def keeps_ledger(self) -> bool:
         return self.has_threads and self.store.shared.shared
@@ -68,6 +71,9 @@ class Limiter:
         self.recorder.close()
         self.engine.leases.close()
         self.store.close()
+
+    def _last_known(self) -> Catalog:
+        return self.source.last_known
 
     def _changed(self, subjects: Collection[str] | None) -> None:
         self.engine.refusals.forget_after_edit(subjects)

@@ -6,16 +6,24 @@ from contextlib import suppress
 from asgiref.sync import async_to_sync
 from django.apps import AppConfig
 from django.contrib.auth import get_user_model
+from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import Group
 from django.core.handlers.asgi import ASGIHandler
 from django.core.signals import request_started, setting_changed
+from django.db import DatabaseError, transaction
 from django.db.models import Model, signals
 
 from .. import models
+from ..callers.accounts import Details
 from ..callers.set_up import noticed
 from ..callers.subjects import user_subject
+from ..core import clock
+from ..models.history import Source
+from ..policies import history
 from ..policies.catalog import GROUPS, POLICIES
-from ..policies.storage import imported, rows
+from ..policies.rows import policy_database, rows
+from ..policies.writes import written
+from ..usage.rollups import daily_usage
 from .limiter import exits, forget_limiter, limiter
 from .store import NoSharedStore
 
@@ -24,9 +32,13 @@ _SETTINGS = ("RATELIMIT", "CACHES", "TIME_ZONE", "ROOT_URLCONF", "MIDDLEWARE", "
 
 
 def connect(app: AppConfig) -> None:
-    for model in (models.Tier, models.Policy, models.Limit, *_BY_SUBJECT):
+    for model in (models.Tier, models.Policy, models.Limit, models.Trial, *_BY_SUBJECT):
         signals.post_save.connect(_edited, model)
         signals.post_delete.connect(_edited, model)
+    for model in (models.Tier, models.Policy, models.Limit, models.TierAssignment):
+        signals.post_save.connect(_keep_history, model)
+        signals.post_delete.connect(_keep_history, model)
+    signals.post_delete.connect(_policy_deleted, models.Policy)
     for model in _BY_SUBJECT:
         signals.pre_save.connect(_note_old_subject, model)
     users = get_user_model()
@@ -35,7 +47,7 @@ def connect(app: AppConfig) -> None:
         signals.m2m_changed.connect(_groups_changed, memberships)
     signals.post_delete.connect(_edited, models.KnownAccount)
     signals.post_save.connect(_group_saved, Group)
-    imported.connect(_edited)
+    written.connect(_edited)
     signals.post_migrate.connect(_migrated, app)
     setting_changed.connect(_setting_changed)
     noticed.connect(_noticed)
@@ -57,10 +69,27 @@ def _edited(instance: Model | None = None, **kwargs: object) -> None:
     _announce(subject or POLICIES for subject in subjects)
 
 
-def _user_deleted(instance: Model, **kwargs: object) -> None:
-    # A later user may be given the same primary key.
+def _keep_history(instance: Model, **kwargs: object) -> None:
+    if isinstance(instance, models.Policy):
+        history.note_outside_edit(instance.pk)
+    elif not getattr(instance, "subject", None):  # A subject's assignment is no part of its tier.
+        history.note_outside_edit(getattr(instance, "policy_id", None))
+
+
+def _policy_deleted(instance: models.Policy, **kwargs: object) -> None:
+    rows(models.Trial).filter(policy=instance.name).delete()
+
+
+def _user_deleted(instance: AbstractBaseUser, **kwargs: object) -> None:
+    """A later user may be given the same primary key, so only the name is kept, for reports that show it."""
+    subject = user_subject(instance.pk)
     for model in (*_BY_SUBJECT, models.KnownAccount):
-        rows(model).filter(subject=user_subject(instance.pk)).delete()
+        rows(model).filter(subject=subject).delete()
+    with suppress(DatabaseError, NoSharedStore), transaction.atomic(policy_database()):
+        logged = (models.RequestLog.objects.filter(subject=subject), daily_usage(subject))
+        if limiter().log_probe.answers() and any(found.exists() for found in logged):
+            name = Details.of("", name=instance.get_username()).name
+            rows(models.KnownAccount).create(subject=subject, name=name, time=clock.now())
 
 
 def _groups_changed(
@@ -82,7 +111,10 @@ def _group_saved(created: bool, **kwargs: object) -> None:
             limiter().source.announce_groups([GROUPS])
 
 
-def _migrated(**kwargs: object) -> None:
+def _migrated(using: str = "default", **kwargs: object) -> None:
+    if using == policy_database():
+        with suppress(DatabaseError), history.editing(Source.FOUND):  # Unless the tables are yet to come.
+            pass
     with suppress(NoSharedStore):
         limiter().source.migrated()
 

@@ -9,7 +9,7 @@ from redis import RedisError
 
 from ..conf import config
 from ..models.databases import database_in_memory
-from ..policies.storage import policy_database
+from ..policies.rows import policy_database
 from ..stores.base import BadAddress, Store
 from ..stores.memory import MemoryStore
 from ..stores.sqlite import SQLiteStore

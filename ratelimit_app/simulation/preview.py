@@ -29,6 +29,7 @@ class Recorded(NamedTuple):
     asked: int  # The cost of one, up front.
     cost: int  # What all of them paid in the end.
     view: str
+    is_free: bool = False  # It was served and paid nothing, whatever its status.
 
     @property
     def each(self) -> int:
@@ -37,7 +38,7 @@ class Recorded(NamedTuple):
     def owed(self, rule: Rule) -> int:
         # What a refused request would have answered is not known, and neither is whether a login failed.
         billed = self.status == 429 or rule.policy.times_charged(self.status, failed_logins=1)
-        return self.each if billed else 0
+        return self.each if billed and not self.is_free else 0
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,9 @@ class Scenario:
     rate: Rate
     burst: int | None = None
     traffic: str = "boundary"
-    seconds: int | None = None  # By default 20, or four periods if that is longer.
+    seconds: int | None = (
+        None  # By default 20, or four periods if that is longer, or as many as may be simulated.
+    )
     seed: int = 1
     duration: float = 0  # How long a request takes.
     in_flight: int | None = None
@@ -70,7 +72,10 @@ class Scenario:
 
     @property
     def length(self) -> int:
-        return self.seconds * SECOND if self.seconds else max(20 * SECOND, 4 * self.period)
+        if self.seconds:
+            return self.seconds * SECOND
+        most_periods = max(2, MAX_REQUESTS // self.rate.amount)
+        return min(max(20 * SECOND, 4 * self.period), most_periods * self.period)
 
     @property
     def patience(self) -> int:
@@ -92,7 +97,9 @@ def simulated_rate(text: str) -> Rate:
     rate = parse_rate(text)
     if rate is None or rate.amount == 0:
         raise InvalidPolicy("rate", gettext_noop("Give a rate above zero, such as 10/s."))
-    return rate
+    return replace(
+        rate, period=Period(rate.period.seconds)
+    )  # Months of 30 days, so that all periods are alike.
 
 
 @dataclass
@@ -148,12 +155,12 @@ class Run:
         figures = self.figures()
         ratio = figures["busiest_period"] / self.scenario.rate.amount
         parts = [
-            gettext_noop("Let every request through.")
-            if len(self.starts) == figures["requests"]
-            else gettext_noop("Let %(share)s%% through."),
-            gettext_noop("At its busiest it admitted %(ratio).1f times the limit.")
+            self._outcome(),
+            gettext_noop(
+                "At its busiest it admitted %(busiest_period)s in a period, %(ratio).1f times the limit."
+            )
             if ratio > 1
-            else gettext_noop("It never went over the limit."),
+            else gettext_noop("It never admitted more than the limit in a period."),
         ]
         if self.waited:
             parts.append(gettext_noop("Requests waited %(average_wait).2f s on average."))
@@ -161,8 +168,20 @@ class Run:
             parts.append(gettext_noop("Up to %(most_in_flight)s ran at once."))
         if figures["load_multiplier"] > 1:
             parts.append(gettext_noop("Retries multiplied the load by %(load_multiplier).1f."))
-        values = {**figures, "ratio": ratio, "share": math.floor(round(figures["share_through"] * 100, 2))}
+        values = {**figures, "ratio": ratio, "share": self.percent_through}
         return " ".join(translate(part) % values for part in parts)
+
+    @property
+    def percent_through(self) -> int:
+        """Rounded down, so that 100 means all."""
+        return len(self.starts) * 100 // len(self.scenario.arrivals)
+
+    def _outcome(self) -> str:
+        if self.percent_through < 100:
+            return gettext_noop("Let %(share)s%% through.")
+        if self.refused:
+            return gettext_noop("Let every request through in the end, after refusing %(refused)s attempts.")
+        return gettext_noop("Let every request through.")
 
 
 def simulate(scenario: Scenario) -> list[Run]:

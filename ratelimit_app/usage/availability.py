@@ -7,7 +7,7 @@ from django.db import connections
 from ..core.periodic import Periodic
 from ..models.databases import drop_connections
 from ..models.usage import usage_database
-from ..policies.storage import policy_database
+from ..policies.rows import policy_database
 
 _PATIENCE_SECONDS = 1.5
 _TRUSTED_SECONDS = 0.5  # A page asks many times.

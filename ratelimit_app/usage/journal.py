@@ -1,6 +1,6 @@
 """Where released permits are reported: to the log, to the ledger, and by signals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from asgiref.sync import sync_to_async
@@ -14,6 +14,7 @@ from ..core.counters import Reading
 from ..core.permit import Permit
 from ..core.policy import ANONYMOUS, METHODS
 from ..core.verdicts import REFUSED
+from ..policies.catalog import Catalog
 from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
 from . import calendar, ledger
 from .alerts import QuotaAlerts
@@ -24,7 +25,10 @@ from .rows import Event
 class UsageJournal:
     """A permit's origin is its request, or else the name of the function that made it."""
 
-    def __init__(self, recorder: Recorder, alerts: QuotaAlerts, keeps_ledger: bool) -> None:
+    def __init__(
+        self, recorder: Recorder, alerts: QuotaAlerts, keeps_ledger: bool, catalog: Callable[[], Catalog]
+    ) -> None:
+        self._catalog = catalog
         self._recorder, self._alerts, self._keeps_ledger = recorder, alerts, keeps_ledger
         self._places: dict[tuple[str, URLconf], tuple[str, str]] = {}
 
@@ -69,6 +73,8 @@ class UsageJournal:
             tier = ANONYMOUS if looks_anonymous(request) else ""
         if not (verdicts := permit.verdicts(tier)):
             return
+        if (tiers := self._catalog().snapshot.saved.tier_records).recorded:
+            verdicts = tuple(one._replace(tier=tiers.to_recorded(one.tier)) for one in verdicts)
         # By the store's clock where it can be, so that the log and the counters agree on the day.
         began = (permit.readings[0].now if permit.readings else 0) or clock.now()
         event = Event(began // clock.SECOND, route, view, method, permit.ending.status, verdicts)
@@ -106,12 +112,13 @@ class UsageJournal:
         return place
 
     def _announce_refusal(self, permit: Permit) -> None:
+        names = {claim.rule.logged_as: claim.rule.name for claim in (*permit.claims, *permit.refused_claims)}
         for verdict in permit.verdicts():
             if verdict.outcome == REFUSED:
                 signals.request_refused.send_robust(
                     Permit,
                     request=None if isinstance(permit.origin, str) else permit.origin,
-                    policy=verdict.policy,
+                    policy=names[verdict.policy],
                     subject=verdict.subject,
                     retry_after=permit.decision.retry_after,
                 )

@@ -100,6 +100,8 @@ def rows_of(quotas: Collection[Quota]) -> dict[Quota, dict[int, int]]:
 
 def last_reset(quota: Quota, before: int | None = None) -> int:
     """In microseconds; 0 if there was none."""
-    resets = QuotaReset.objects.filter(policy=quota.counter.policy.name, subject=quota.subject)
+    resets = QuotaReset.objects.filter(
+        policy=quota.counter.policy.record, counter__in=["", quota.counter.name], subject=quota.subject
+    )
     moments = (time * clock.SECOND + part for time, part in resets.values_list("time", "microsecond"))
     return max((moment for moment in moments if before is None or moment < before), default=0)

@@ -39,7 +39,7 @@ def logged_before(start: int, quotas: Collection[Quota], catalog: Catalog) -> di
     were_reset = set(QuotaReset.objects.filter(subject__in=subjects).values_list("policy", "subject"))
     groups: dict[tuple[str, int], list[Quota]] = {}
     for quota in quotas:
-        policy, since = quota.counter.policy.name, window_start(quota)
+        policy, since = quota.counter.policy.record, window_start(quota)
         if (policy, quota.subject) in were_reset:
             since = max(since, ledger.last_reset(quota, start * clock.SECOND) // clock.SECOND + 1)
         groups.setdefault((policy, since), []).append(quota)
@@ -55,6 +55,7 @@ def logged_before(start: int, quotas: Collection[Quota], catalog: Catalog) -> di
 def _applied(quota: Quota, tier: str, catalog: Catalog) -> bool:
     """Whether requests of that tier were held to this quota."""
     rule = all_rules(catalog.snapshot).get(quota.counter.policy.name)
+    tier = catalog.snapshot.saved.tier_records.to_shown(tier)
     counters = rule.counters(tier, catalog.overrides(rule, quota.subject)) if rule else [quota.counter]
     return any(counter.name == quota.counter.name for counter in counters)
 

@@ -5,13 +5,16 @@ import io
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django.db import connections
 from django.db.models import F, QuerySet
 
-from ..models import HourlyUsage
+from ..core.policy import TRIAL_LOG
+from ..models import HourlyUsage, Policy, Tier
 from ..models.usage import Lead, Outcome, usage_database
+from ..policies.names import Names
 from .rollups import daily_usage, hour_of_row, pending_log
 from .transactions import roomy_transaction
 
@@ -45,10 +48,22 @@ class Report:
         ]
         if by == "policy":
             sides = [side.exclude(outcome=Outcome.BLOCKED) for side in sides]  # No policy made these.
+        if not self.policy:  # A trial's figures are on its policy's page.
+            sides = [side.exclude(policy__startswith=TRIAL_LOG) for side in sides]
         if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
             refusals = {"refused": REFUSALS, "would_refuse": (Outcome.SHADOWED,)}
             sides = [side.filter(outcome__in=refusals[order]) for side in sides]
-        yield from self._run(by, sides, order, top)
+        names = self._names[by] if by in ("policy", "tier") else Names()
+        for row in self._run(by, sides, order, top):
+            yield row | {by: names.to_shown(row[by])} if names.recorded else row
+
+    @cached_property
+    def _names(self) -> dict[str, Names]:
+        return {"policy": Names.of(Policy), "tier": Names.of(Tier)}
+
+    def recorded(self, by: str, name: str) -> str:
+        """The name under which the log has a policy or a tier."""
+        return name and self._names[by].to_recorded(name)
 
     def is_large(self) -> bool:
         """Whether ranking its subjects would be a noticeable wait."""
@@ -59,12 +74,18 @@ class Report:
         wanted = {
             "time__gte": self.since,
             "time__lt": self.until,
-            "policy": self.policy,
+            "policy": self.recorded("policy", self.policy),
             "subject": self.subject,
-            "tier": self.tier,
+            "tier": self.recorded("tier", self.tier),
             "route": self.endpoint,
         }
         return {name: value for name, value in wanted.items() if value}
+
+    def log_filters(self) -> dict[str, Any]:
+        """For the rows of the log that add up to these totals: a request has one for each policy."""
+        if self.policy:
+            return self.filters()
+        return self.filters() | {"lead__gte": int(Lead.SUBJECT if self.subject else Lead.REQUEST)}
 
     def _side(self, rows: Any, group: Any) -> QuerySet[Any]:
         columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
@@ -95,7 +116,8 @@ class Report:
         database = connections[usage_database()]
         compiled = [side.order_by().query.get_compiler(database.alias).as_sql() for side in sides]
         sums = self._sums(by)
-        wanted = [order] if order else COLUMNS  # A ranking needs one sum, and is several times faster for it.
+        # A ranking needs few sums, and is several times faster for it.
+        wanted = [order, "cost"] if order == "allowed" else [order] if order else COLUMNS
         sql = (
             f"SELECT grp, {', '.join(sums[name] for name in wanted)} "
             f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp "

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..core import clock
-from ..core.counters import PEEK, RESTORE, Call, Charge, Reading
+from ..core.counters import PEEK, RESTORE, Call, Charge, Counter, Reading
 from ..core.digests import digest
 from ..core.error_log import is_due, logger
 from ..core.rates import MAX_PERIOD
@@ -49,9 +49,9 @@ class Restorer:
             with suppress(StoreError):  # The subject's next request brings it here again.
                 self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
 
-    def note_reset(self, policy: str, subject: str, moment: int) -> None:
+    def note_reset(self, counter: Counter, subject: str, moment: int) -> None:
         """In the store, before the reset itself, for as long as the database may not know of it."""
-        name = _reset_note(policy, subject)
+        name = _reset_note(counter, subject)
         self._store.attempt(name, lambda notes: notes.set_note(name, b"%d" % moment, MAX_PERIOD))
 
     def _check(self, sightings: dict[Quota, _Sighting]) -> None:
@@ -76,7 +76,7 @@ class Restorer:
                 yield quota, reading
 
     def _since_reset(self, quota: Quota, rows: dict[int, int]) -> int:
-        name = _reset_note(quota.counter.policy.name, quota.subject)
+        name = _reset_note(quota.counter, quota.subject)
         noted = self._store.attempt(name, lambda notes: notes.get_note(name))
         reset_at = max(ledger.last_reset(quota), int(noted or 0))
         opening = rows.get(_OPENING, 0) if reset_at < self._ledger_start else 0
@@ -117,5 +117,5 @@ def _charge(quota: Quota, cost: int) -> Charge:
     return Charge(quota.counter, quota.subject, cost, quota.counter.room)
 
 
-def _reset_note(policy: str, subject: str) -> str:
-    return f"reset:{digest(f'{policy} {subject}')}"
+def _reset_note(counter: Counter, subject: str) -> str:
+    return f"reset:{digest(f'{counter.name} {subject}')}"

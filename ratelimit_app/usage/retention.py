@@ -9,7 +9,7 @@ from ..conf import config
 from ..core.clock import SECOND
 from ..core.rates import DAY, MAX_PERIOD
 from ..models import DailyUsage, HourlyUsage, PendingBatch, QuotaReset, QuotaUse, ReportDay, RequestLog
-from . import calendar, notices
+from . import calendar, erasure, notices
 
 _BATCH = 10_000
 
@@ -26,6 +26,8 @@ def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, i
     ReportDay.objects.filter(start__lt=oldest).delete()
     _delete(QuotaUse.objects.filter(end__lt=(now - DAY) * SECOND), progress)
     QuotaReset.objects.filter(time__lt=now - MAX_PERIOD - DAY).delete()
+    if (days := config().ADDRESS_RETENTION_DAYS) is not None:
+        erasure.merge_addresses(before=calendar.day_of(max(0, now - days * DAY))[0])
     notices.post(notices.PRUNED, 0)
     return pruned_logs, reports
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from django.db import connections
 
+from ..core.policy import TRIAL_LOG
 from ..core.verdicts import Verdict
 from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
@@ -54,8 +55,9 @@ def _rows(batch: int, tally: Tally) -> Iterator[Sequence[int | str]]:
             yield *request, outcome, asked, policy, subject, tier, failed, lead, *totals, batch
 
 
-def _telling_first(verdict: Verdict) -> tuple[int, int]:
-    return verdict.outcome, -verdict.cost
+def _telling_first(verdict: Verdict) -> tuple[bool, int, int]:
+    """A trial never speaks for a request."""
+    return verdict.policy.startswith(TRIAL_LOG), verdict.outcome, -verdict.cost
 
 
 def is_refusal(event: Event) -> bool:

@@ -64,12 +64,15 @@ def test_an_edit_reaches_every_worker_within_a_second(web, sign_in):
     expect(page.locator("#limits-0 .field-words")).to_have_text("40 in any hour")
     page.click("[data-preview]")
     expect(page.locator("#rl-preview")).to_contain_text("An estimate")
-    page.click("[name=_save]")
+    page.route("**/preview/*", lambda route: route.abort())
+    page.click("[data-preview]")
+    expect(page.locator("#rl-preview")).to_have_text("The preview failed.")
+    page.dblclick("[name=_save]")
     time.sleep(1)  # The promise under test.
     assert web.burst("/api/plain/", 60) == {200: 37, 429: 23}
 
     phone = sign_in("boss", viewport={"width": 375, "height": 700}, color_scheme="dark")
-    for address in ("dailyusage/", "simulation/?duration=1"):
+    for address in ("dailyusage/", "recentusage/", "simulation/?duration=1"):
         phone.goto(address)
         assert (
             phone.locator("svg rect.rl-refused").first.evaluate("bar => getComputedStyle(bar).fill")
@@ -102,6 +105,7 @@ def test_support_staff_on_the_subject_page(web, sign_in):
     assert statuses(6) == [200] * 5 + [429]
     page.goto(profile)
     expect(page.locator("#content")).to_contain_text("GET /api/plain/")
+    page.click("text=Block…")
     page.click("[value=Block]")
     assert statuses(1) == [403]
     page.goto("../")

@@ -105,7 +105,7 @@ def test_six_workers_admit_exactly_100_of_800_with_no_setting(site, stack, reque
     servers = [site.serve("gunicorn", 4), site.serve("uvicorn", 2)]
     with ThreadPoolExecutor(2) as pool:
         assert sum(pool.map(lambda web: web.passes("/api/plain/", 400), servers)) == 100
-    assert not any("is down" in web.output for web in servers)
+    assert [line for web in servers for line in web.output.splitlines() if "is down" in line] == []
     printed = site.run("""
         from django.db import transaction
         with transaction.atomic():

@@ -100,7 +100,7 @@ def test_a_task_gets_the_tier_that_the_resolver_gave_a_user(settings, limits, cl
     assert api.hit("api", user).remaining == 3
     limits.flush_log()
     user.delete()
-    assert not models.KnownAccount.objects.exists()
+    assert not models.KnownAccount.objects.exclude(tier="").exists()
 
 
 @pytest.mark.parametrize("key", ["org", "tenant"])

@@ -51,7 +51,9 @@ def test_a_file_round_trips(load):
     assert "created policy api" in load(FILE)
     assert tomllib.loads(exported := command("ratelimit_export")) == tomllib.loads(FILE)
     assert load(exported, "--prune") == "No changes.\n"
-    assert load(FILE.replace("60/m", "61/m").replace("shadow", "off")) == "updated policy api: mode, limits\n"
+    assert load(FILE.replace("60/m", "61/m").replace("shadow", "off")).startswith(
+        "updated policy api: mode, limits\n  mode: shadow -> off\n"
+    )
 
 
 def test_a_file_as_people_save_and_type_it(load):
@@ -146,5 +148,5 @@ def test_an_import_warns_of_patterns_that_match_nothing(load, capsys):
     )
     assert (
         capsys.readouterr().err
-        == "policies.api: lgoin matches no route.\npolicies.api: /apy/* matches no route.\n"
+        == "policies.api: “lgoin” matches no route.\npolicies.api: “/apy/*” matches no route.\n"
     )

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from textwrap import dedent
 
 import pytest
 from celery import Celery
@@ -297,3 +298,46 @@ def test_celery_workers_share_a_rate_and_a_cap(redis_site, redis):
     assert redis.calls("evalsha") - before < 20 * 8
     worker.stop()
     assert (site.report()["provider"]["allowed"], site.report()["provider"]["refused"]) == (20, 0)
+
+
+def test_the_tutorials_roll_out_foretells_what_adopting_refuses(redis_site):
+    """The operator's clicks come from another process, as they would."""
+    site = redis_site
+    site.policies(policy("12/h", where='paths = ["/api/plain/"]', key="ip"))
+    site.prelude += dedent("""
+        from django.test import Client
+        from django.test.utils import instrumented_test_render
+        from django.template import Template
+        from tests.harness.forms import Tab
+        Template._render = instrumented_test_render
+        client = Client()
+        client.force_login(Member.objects.get_or_create(handle="boss", is_staff=True, is_superuser=True)[0])
+        pages = ["policy/1/change/", "policy/add/?name=search"]
+    """)
+    site.run("""
+        for subject in ("ip:127.0.0.3", "ip:127.0.0.5"):
+            models.Override.objects.create(subject=subject, policy_id=1, rate="17/h")
+        for page, rate in zip(pages, ["7/h", "5/m"]):
+            Tab(client, page).press("Try in shadow", limits__0__rate=rate)
+    """)
+    servers = [site.serve("gunicorn", 2), site.serve("uvicorn", 1)]
+
+    def refusals(path, *sources):
+        return [20 - sum(web.passes(path, 10, source=source) for web in servers) for source in sources]
+
+    assert refusals("/api/plain/", "127.0.0.2", "127.0.0.3") + refusals("/api/search/", "127.0.0.2") == [
+        8,
+        3,
+        17,
+    ]
+    time.sleep(1.5)  # For the log, which is promised within two seconds.
+    foretold = site.run("""
+        for page in pages:
+            tab = Tab(client, page)
+            print(*(row["would_refuse"] for row in tab.context["trial"]["subjects"]))
+            tab.press("Adopt")
+    """)
+    time.sleep(1)  # An edit is promised within one.
+    adopted = refusals("/api/plain/", "127.0.0.4", "127.0.0.5") + refusals("/api/search/", "127.0.0.4")
+    assert list(map(int, foretold.split())) == adopted == [13, 3, 15]
+    assert servers[0].passes("/api/search/", 5, source="127.0.0.2") == 2  # It had used 3.

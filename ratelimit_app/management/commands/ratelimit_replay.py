@@ -7,7 +7,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...lookup.replay import Replay
 from ...policies import document, storage
-from ...policies.snapshot import Snapshot
+from ...policies.snapshot import Saved, Snapshot
 from ...simulation.access_log import BadLog, LogReader
 from ..output import progress_bar, table
 
@@ -21,7 +21,7 @@ class Command(BaseCommand):
         parser.add_argument("--format", choices=["table", "json"], default="table", type=str.lower)
 
     def handle(self, *, logs: list[Path], policies: Path | None, format: str, **options: Any) -> None:
-        snapshot = Snapshot(self.read_policies(policies))
+        snapshot = Snapshot(Saved(self.read_policies(policies)))
         if not snapshot.rules:
             raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
         replay = Replay(snapshot)

@@ -5,11 +5,12 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...callers.users import with_names
-from ...lookup.subjects import reported_subject
+from ...lookup.filters import known_name
+from ...lookup.typed import one_subject
 from ...runtime.limiter import flush_log
 from ...usage import calendar
 from ...usage.reports import COLUMNS, GROUPINGS, Report, as_csv
-from ..output import table
+from ..output import as_command_error, table
 
 
 def day(text: str) -> int:
@@ -35,8 +36,10 @@ class Command(BaseCommand):
         if since and until and since > until:
             raise CommandError("--since is after --until.")
         flush_log()
-        subject = subject.strip() and reported_subject(subject)
-        rows = Report(since=since, until=until, policy=policy.strip(), subject=subject).rows(by)
+        with as_command_error():
+            subject = subject.strip() and one_subject(subject, must_be_known=True)
+            policy = policy.strip() and known_name("policy", policy)
+        rows = Report(since=since, until=until, policy=policy, subject=subject).rows(by)
         header = [by, *COLUMNS]
         if by == "subject":
             rows, header = with_names(rows), [*header, "name"]

@@ -4,6 +4,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ... import api
 from ...lookup import subjects as lookup
+from ..output import as_command_error
 
 
 class Command(BaseCommand):
@@ -14,7 +15,8 @@ class Command(BaseCommand):
         parser.add_argument("--policy")
 
     def handle(self, *, who: str, policy: str | None, **options: Any) -> None:
-        profiles = map(lookup.profile, lookup.subjects_for(who))
+        with as_command_error():
+            profiles = map(lookup.profile, lookup.subjects_for(who))
         counted = [(one.rule.name, one.subject) for profile in profiles for one in profile.standings]
         wanted = [pair for pair in counted if policy in (None, pair[0], pair[0].partition("[")[0])]
         if not wanted:
@@ -22,8 +24,6 @@ class Command(BaseCommand):
                 f"There is no policy {policy!r} that counts them." if policy else "No policy counts them."
             )
         for name, subject in wanted:
-            try:
+            with as_command_error():
                 api.reset(name, subject)
-            except api.StoreError as error:
-                raise CommandError(error) from None
             self.stdout.write(f"Reset {name} for {subject}.")

@@ -8,7 +8,7 @@ from ...models import RequestLog
 from ...models.usage import Outcome
 from ...policies.descriptions import in_words
 from ...usage import calendar
-from ..output import table
+from ..output import as_command_error, table
 
 
 def when(moment: int | None) -> str:
@@ -50,9 +50,8 @@ class Command(BaseCommand):
                 table(["policy", "mode", "key", "cost"], rows) if rows else "No policy matches."
             )
         if who:
-            subjects = lookup.subjects_for(who)
-            if not subjects:
-                raise CommandError("No user, address or key goes by that name.")
+            with as_command_error():
+                subjects = lookup.subjects_for(who)
             for subject in subjects:
                 self.show(lookup.profile(subject))
 
@@ -65,7 +64,13 @@ class Command(BaseCommand):
         if profile.access:
             write("Blocked by a deny entry." if profile.access == "deny" else "Exempt by an allow entry.")
         rows = [
-            (standing.rule.name, in_words(gauge.limit), gauge.used, gauge.remaining, when(gauge.reset))
+            (
+                standing.rule.name,
+                in_words(gauge.limit) + " (override)" * gauge.is_overridden,
+                gauge.used,
+                gauge.remaining,
+                when(gauge.reset),
+            )
             for standing in profile.standings
             for gauge in standing.gauges
         ]
@@ -75,6 +80,8 @@ class Command(BaseCommand):
                 write(f"{standing.rule.name}: the store is down, so these numbers are not the workers'.")
             if standing.penalty_until:
                 write(f"{standing.rule.name}: in penalty until {when(standing.penalty_until)}.")
+        if names := [rule.name for rule in profile.by_address]:
+            write(f"These count by address, so look that up too: {', '.join(names)}.")
         if profile.refusals:
             refusals = [
                 (

@@ -69,6 +69,8 @@ document.addEventListener("DOMContentLoaded", () => {
       const response = await post(button.dataset.preview, button.form);
       if (response.ok && !response.redirected) result.innerHTML = await response.text();
       else result.innerText = button.dataset.failed;
+    } catch {
+      result.innerText = button.dataset.failed;
     } finally {
       button.disabled = false;
     }

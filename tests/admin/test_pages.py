@@ -190,9 +190,10 @@ def test_which_policies_match_a_url(limits, operator, url, names):
 
 
 PAGES = "policy/ policy/add/ policy/by-tier/ tier/ tierassignment/ override/ accessrule/ subject/ simulation/"
-PAGES += " dailyusage/ dailyusage/csv/ requestlog/"
+PAGES += " dailyusage/ dailyusage/csv/ requestlog/ recentusage/ revision/"
 ACTIONS = (
     "subject/reset/ subject/block/ subject/suggest/ policy/preview/ policy/read-back/ override/read-back/"
+    " subject/forget/ policy/end-trial/"
 )
 
 
@@ -220,8 +221,8 @@ def test_viewers_can_read_but_not_act(limits, client, member):
     assert 'value="Reset"' not in client.get(f"{ADMIN}subject/?subject=user:1").text
     assert [
         client.post(f"{ADMIN}subject/{action}/", {"subject": "user:1"}).status_code
-        for action in ("reset", "block")
-    ] == [403, 403]
+        for action in ("reset", "block", "forget")
+    ] == [403] * 3
 
 
 def test_not_even_a_superuser_edits_the_log(limits, operator):

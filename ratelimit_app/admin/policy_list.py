@@ -1,0 +1,104 @@
+"""The policy list, the limits declared in code, and the table of who gets what."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.db.models.functions import Lower
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html_join
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from .. import models
+from ..checks import undefined_policies
+from ..core.limits import Limit
+from ..core.policy import ANONYMOUS
+from ..policies import storage
+from ..policies.declared import starting_point
+from ..policies.descriptions import in_words
+from ..policies.discovery import all_declarations, all_rules
+from ..policies.request_rules import RequestRule
+from ..runtime.limiter import limiter
+from .base import BaseAdmin
+from .notices import set_up_notices
+
+
+class PolicyList(BaseAdmin):
+    """The part of the policies' admin that only shows them."""
+
+    list_display = ["name", "shown_mode", "covers", "counted_by", "limit_summary"]
+    search_fields = ["name"]
+
+    @admin.display(description=_("Mode"), ordering="mode")
+    def shown_mode(self, row: models.Policy) -> str:
+        is_on_trial = row.name in limiter().catalog().snapshot.rules.trials
+        return gettext("%s, with a trial") % row.get_mode_display() if is_on_trial else row.get_mode_display()
+
+    @admin.display(description=_("Covers"))
+    def covers(self, row: models.Policy) -> str:
+        if not (rule := limiter().catalog().snapshot.rules.get(row.name)):
+            return ""
+        places = ", ".join([*rule.policy.paths, *rule.policy.views]) or gettext("where code names it")
+        return " ".join([*rule.policy.methods, places])
+
+    @admin.display(description=_("Counted by"))
+    def counted_by(self, row: models.Policy) -> str:
+        rule = limiter().catalog().snapshot.rules.get(row.name)
+        return (" + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")) if rule else ""
+
+    @admin.display(description=_("Limits"))
+    def limit_summary(self, row: models.Policy) -> str:
+        rule = limiter().catalog().snapshot.rules.get(row.name)
+        limits = rule.policy.limits if rule else ()
+        lines = ((f"{limit.tier}: " if limit.tier else "", in_words(limit)) for limit in limits)
+        return format_html_join("", "<div><b>{}</b>{}</div>", lines)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[models.Policy], search_term: str
+    ) -> tuple[QuerySet[models.Policy], bool]:
+        text = "".join(filter(str.isprintable, search_term)).strip().lower()
+        return queryset.alias(lowered=Lower("name")).filter(lowered__contains=text), False
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        context = self._list_context() if self.has_view_permission(request) else {}
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def _list_context(self) -> dict[str, object]:
+        saved, (_document, faults) = dict(models.Policy.objects.values_list("name", "id")), storage.load()
+        trials = limiter().catalog().snapshot.rules.trials
+        declared = {}
+        for one in all_declarations():
+            if not one.needs_saved_policy and (default := starting_point(one.name_apart)):
+                limits = RequestRule(default).limits("") or [Limit()]
+                words = "; ".join(map(in_words, limits)) if one.has_limit else gettext("Set by a function")
+                key = saved.get(one.name_apart) or saved.get(one.name) or saved.get(one.group)
+                declared[one.name_apart] = (one.name_apart, words, key)
+        invalid = gettext("Invalid: “%s” is enforced strictly, as listed here. Open it to see why.")
+        return {
+            "notices": [*set_up_notices(), *(invalid % name for name in faults)],
+            "undefined": undefined_policies(),
+            "declared": sorted(declared.values()),
+            "on_trial": trials,
+            "is_empty": not saved,
+        }
+
+    def matrix(self, request: HttpRequest) -> HttpResponse:
+        snapshot = limiter().catalog().snapshot
+        tiers = [ANONYMOUS, *snapshot.document.tiers, *([] if snapshot.default_tier else [""])]
+        page = Paginator(sorted(all_rules(snapshot).items()), 100).get_page(request.GET.get("p"))
+        rows = [(rule.policy, snapshot.policy_ids.get(name), _cells(rule, tiers)) for name, rule in page]
+        title = _("Who gets what")
+        return self.page(
+            request, "matrix.html", title, tiers=tiers, default=snapshot.default_tier, rows=rows, page=page
+        )
+
+
+def _cells(rule: RequestRule, tiers: list[str]) -> list[tuple[bool, list[str]]]:
+    """For each tier: whether the limits are its own, and what they are."""
+    return [
+        (tier in rule.tiers, [in_words(limit) for limit in rule.limits(tier) or [Limit()]]) for tier in tiers
+    ]

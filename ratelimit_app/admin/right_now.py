@@ -1,0 +1,89 @@
+"""The last 15 minutes, for an operator on call."""
+
+from collections.abc import Callable, Mapping
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext as _
+
+from .. import models
+from ..callers.subjects import network_subject
+from ..callers.users import names_of
+from ..policies.access import DENY
+from ..runtime.limiter import limiter
+from ..usage import calendar, recent
+from ..usage.recent import Traffic
+from .base import ReadOnlyAdmin
+from .charts import chart
+from .notices import partial_log_notices, set_up_notices
+
+_TOP = 10
+
+
+@admin.register(models.RecentUsage)
+class RightNowAdmin(ReadOnlyAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("", "changelist", self.show)]
+
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return request.user.has_perm("ratelimit_app.view_dailyusage")
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        if notice := self.without_log(request):
+            return notice
+        since = recent.first_minute()
+        minutes, subjects = recent.by_minute(since), recent.by_subject(since)
+        rankings = [
+            (_("Busiest subjects"), False, _ranked(subjects, lambda traffic: traffic.requests)),
+            (_("Most refused subjects"), False, _ranked(subjects, lambda traffic: traffic.refused)),
+            (
+                _("Busiest networks"),
+                True,
+                _ranked(recent.by_network(subjects), lambda traffic: traffic.requests),
+            ),
+        ]
+        notices = [*set_up_notices(), *partial_log_notices()]
+        if len(subjects) == recent.MOST_SUBJECTS:
+            notices.append(_("Only the %s busiest subjects are ranked and grouped.") % f"{len(subjects):,}")
+        return self.page(
+            request,
+            "right_now.html",
+            _("Right now"),
+            notices=notices,
+            allowed=sum(minute.allowed for minute in minutes.values()),
+            refused=sum(minute.refused for minute in minutes.values()),
+            chart=minutes and _by_minute(since, minutes),
+            rankings=rankings,
+        )
+
+
+def _ranked(found: Mapping[str, Traffic], size: Callable[[Traffic], int]) -> list[dict[str, object]]:
+    top = sorted((one for one in found if size(found[one])), key=lambda one: -size(found[one]))[:_TOP]
+    names = names_of(top)
+    return [
+        {
+            "subject": subject,
+            "label": names.get(subject, subject.removeprefix("network:")),
+            "traffic": found[subject],
+            "is_blocked": _is_blocked(subject),
+        }
+        for subject in top
+    ]
+
+
+def _is_blocked(subject: str) -> bool:
+    known = limiter().catalog()
+    own_entry = known.customers.access.action_for(network_subject(subject) or subject)
+    return DENY in (own_entry, known.access_of(subject, None, known.network_of(subject)))
+
+
+def _by_minute(since: int, minutes: Mapping[int, Traffic]) -> dict[str, object]:
+    starts = range(since, since + recent.MINUTES * 60, 60)
+    tooltip = _("%(time)s: %(passed)s allowed, %(refused)s refused")
+    columns = []
+    for start in starts:
+        traffic = minutes.get(start, Traffic())
+        counts = {"passed": traffic.allowed, "refused": traffic.refused}
+        columns.append((tooltip % {"time": f"{calendar.local(start):%H:%M}", **counts}, counts))
+    return chart(columns, [f"{calendar.local(start):%H:%M}" for start in starts[::3]])

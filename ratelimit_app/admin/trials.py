@@ -1,0 +1,118 @@
+"""Trying limits in shadow: starting a trial from the form, its figures, and Adopt and Discard."""
+
+from dataclasses import replace
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from .. import models
+from ..callers.users import with_names
+from ..conf import config
+from ..core.policy import Policy
+from ..models.history import Source
+from ..policies import storage
+from ..policies.declared import starting_point
+from ..policies.descriptions import in_words
+from ..policies.discovery import all_declarations
+from ..policies.rows import rows
+from ..policies.states import tier_names
+from ..policies.trials import load_trials, start_trial
+from ..policies.writes import put_policy
+from ..runtime.limiter import log_is_readable
+from ..usage import calendar
+from ..usage.reports import Report
+from .editing import EditingAdmin
+from .notices import log_is_down, when
+
+_LISTED = 15
+
+
+def current_policy(name: str) -> Policy | None:
+    """The saved one, or else what decorators declare."""
+    all_declarations()
+    return storage.load(name=name)[0].policies.get(name) or starting_point(name)
+
+
+def why_not_tried(typed: Policy, current: Policy | None) -> str:
+    if current is None:
+        return _("Only a policy that is saved, or declared in code, can have a trial.")
+    if replace(typed, limits=current.limits) != current:
+        return _("A trial changes only the limits. Save or undo your other changes first.")
+    if typed.limits == current.limits:
+        return _("Type the limits to try first. These are the ones in force.")
+    return _("The policy is off, so a trial would see nothing.") if current.mode == "off" else ""
+
+
+class TrialActions(EditingAdmin):
+    """The part of the policies' admin that runs trials."""
+
+    def begin_trial(self, request: HttpRequest, typed: Policy) -> HttpResponse:
+        start_trial(typed.name, typed.limits, request.user.get_username())
+        self.message_user(
+            request, _("The trial has begun. It refuses nothing, and the limits in force are unchanged.")
+        )
+        return redirect(self.page_of(typed.name))
+
+    def page_of(self, name: str) -> str:
+        key = rows(models.Policy).filter(name=name).values_list("id", flat=True).first()
+        return self.url("policy_change", key) if key else self.url("policy_add", name=name)
+
+    def trial_card(self, request: HttpRequest, name: str) -> dict[str, object] | None:
+        row = rows(models.Trial).filter(policy=name).first()
+        trial = load_trials(tier_names(), policy=name).get(name)
+        if not row or not trial:
+            return None
+        card: dict[str, object] = {
+            "row": row,
+            "since": when(row.time),
+            "limits": [(limit.tier, in_words(limit)) for limit in trial.limits],
+            "may_end": self._may_end(request, name),
+        }
+        if not request.user.has_perm("ratelimit_app.view_dailyusage"):
+            return card | {"note": _("Its figures need the permission to view usage reports.")}
+        if config().LOG == "off" or not log_is_readable():
+            return card | {
+                "note": log_is_down()
+                if config().LOG != "off"
+                else _("The log is off, so there are no figures.")
+            }
+        report = Report(since=calendar.day_of(row.time)[0], policy=trial.logged_as)
+        return card | {
+            "refused": sum(total["would_refuse"] for total in report.rows("policy")),
+            "subjects": list(with_names(report.rows("subject", "would_refuse", _LISTED))),
+            "csv": self.url("dailyusage_csv", policy=trial.logged_as, since=calendar.local(row.time).date()),
+        }
+
+    def end_trial(self, request: HttpRequest) -> HttpResponse:
+        if request.method != "POST":
+            return HttpResponseNotAllowed(["POST"])
+        with self.editing(request, Source.TRIAL):
+            row = rows(models.Trial).filter(code=request.POST.get("code", "").replace("\0", "")).first()
+            if row is None:
+                self.message_user(
+                    request, _("That trial has ended, or another has replaced it."), messages.WARNING
+                )
+                return redirect(self.url("policy_changelist"))
+            if not self._may_end(request, row.policy):
+                raise PermissionDenied
+            trial, policy = (
+                load_trials(tier_names(), policy=row.policy).get(row.policy),
+                current_policy(row.policy),
+            )
+            row.delete()
+            if "_adopt" in request.POST and trial and policy:
+                key = rows(models.Policy).filter(name=policy.name).values_list("id", flat=True).first()
+                put_policy(replace(policy, limits=trial.limits), key)
+                self.message_user(
+                    request, _("The trial's limits are now in force, and usage is kept."), messages.SUCCESS
+                )
+            else:
+                self.message_user(request, _("The trial was discarded."), messages.SUCCESS)
+        return redirect(self.page_of(row.policy))
+
+    def _may_end(self, request: HttpRequest, name: str) -> bool:
+        is_saved = rows(models.Policy).filter(name=name).exists()
+        return self.has_change_permission(request) if is_saved else self.has_add_permission(request)

@@ -1,0 +1,117 @@
+"""What an edit would do that its author may not expect. Each is a sentence, to be read before saving."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+
+from .. import models
+from ..callers.keys import DEFAULT_KEY
+from ..conf import config
+from ..core.counters import Counter
+from ..core.policy import Policy
+from ..policies import declared
+from ..policies.descriptions import in_words
+from ..policies.discovery import all_declarations, scopes_in_code
+from ..policies.document import TierEntry
+from ..policies.request_rules import RequestRule
+from ..policies.rows import rows
+from ..policies.writes import record_after_rename
+
+BY_ADDRESS = "-by-address"
+
+
+def of_policy(old: Policy | None, new: Policy | None) -> list[str]:
+    """None is no saved policy: it is being added, or deleted."""
+    all_declarations()
+    found: list[str] = []
+    if old and new:
+        found += _restarts(old, new)
+    if new and (not old or old.name != new.name):
+        found += _taking_over(new, is_added=old is None)
+    if old:
+        is_switched_off = new is not None and new.mode == "off" != old.mode
+        if new is None or new.name != old.name or is_switched_off:
+            found += _leaving_code(old, is_switched_off)
+        if new is None or new.mode != "enforce" == old.mode:
+            found += _leaving_twin(old)
+    return found
+
+
+def _restarts(old: Policy, new: Policy) -> Iterator[str]:
+    if old.mode == "off":
+        return
+    if old.name != new.name and record_after_rename(old.record, new.name) not in ("", old.record):
+        yield _("Its usage so far stays with the limit in code, so under the new name it starts from zero.")
+    if old.key != new.key and (old.key or DEFAULT_KEY) != (new.key or DEFAULT_KEY):
+        yield _("It will count by another key, so everyone's usage starts from zero.")
+        return
+    before, after = RequestRule(old), RequestRule(new)
+    started: dict[str, None] = {}
+    for tier in ("", *sorted(before.tiers | after.tiers)):
+        had, has = _rates(before.counters(tier)), _rates(after.counters(tier))
+        if had.keys() - has.keys():
+            started |= {words: None for kind, words in has.items() if kind not in had}
+    for words in started:
+        yield _("Usage starts from zero under “%s”, because its period or algorithm is new.") % words
+
+
+def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
+    return {
+        (counter.algorithm.name, counter.period.code): in_words(counter.limit)
+        for counter in counters
+        if counter.limit and counter.limit.rate and counter.amount
+    }
+
+
+def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
+    """Of a policy that takes the name of limits in code."""
+    apart = [one.name_apart for one in declared.declarations() if one.name == new.name != one.name_apart]
+    if apart:
+        template = _("Views in this group have different rates, and this replaces them all: %s.")
+        yield template % ", ".join(sorted(set(apart)))
+    elif (default := declared.declared_policies().get(new.name)) and is_added:
+        yield from _restarts(default, new)
+
+
+def _leaving_code(old: Policy, is_switched_off: bool) -> Iterator[str]:
+    named = [one for one in declared.declarations() if old.name in (one.group, one.name, one.name_apart)]
+    if (
+        old.name in scopes_in_code()
+        or any(one.needs_saved_policy for one in named)
+        or (named and is_switched_off)
+    ):
+        yield _("Code names “%s”, and the views that do will be unlimited.") % old.name
+    elif named:
+        yield _("Code names “%s”, and those views will go back to the limits in their decorators.") % old.name
+    elif not old.paths and not old.views and is_switched_off:
+        yield _("“%s” applies only where code names it. Those calls will be unlimited.") % old.name
+    elif not old.paths and not old.views:
+        yield (
+            _("“%s” applies only where code names it. Calls such as api.hit will fail on that name.")
+            % old.name
+        )
+
+
+def _leaving_twin(old: Policy) -> Iterator[str]:
+    if rows(models.Policy).filter(name=old.name + BY_ADDRESS, mode="enforce").exists():
+        yield _("The policy “%s” will go on refusing the same requests.") % (old.name + BY_ADDRESS)
+
+
+def of_tier(key: int | None, name: str | None, entry: TierEntry | None) -> list[str]:
+    """With no name, it is being deleted."""
+    old, found = rows(models.Tier).filter(id=key).first(), []
+    if old and old.is_default and not (entry and entry.default):
+        found.append(
+            _("With no default tier, signed-in users who have no other get the limits for everyone else.")
+        )
+    if (
+        entry
+        and entry.default
+        and (other := rows(models.Tier).filter(is_default=True).exclude(id=key).first())
+    ):
+        found.append(_("Signed-in users with no other tier will move to this one from “%s”.") % other.name)
+    is_left = old and old.name != name and (config().KEYS or config().TIER_RESOLVER)
+    if old and is_left and (count := rows(models.KnownAccount).filter(tier=old.name).count()):
+        template = _("Your code gives “%(name)s” to %(count)s subjects, who lose it until that is changed.")
+        found.append(template % {"name": old.name, "count": f"{count:,}"})
+    return found

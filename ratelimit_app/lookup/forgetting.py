@@ -1,0 +1,63 @@
+"""Erasing a subject everywhere: counters, settings, usage and the admin's own record."""
+
+from dataclasses import replace
+
+from django.apps import apps
+from django.db import transaction
+from django.db.models import Q
+
+from .. import models
+from ..callers.keys import can_count
+from ..callers.subjects import network_subject
+from ..core.counters import RESET, Call, Charge
+from ..policies.discovery import all_rules
+from ..policies.rows import policy_database, rows
+from ..runtime.limiter import flush_log, limiter
+from ..stores.base import StoreError
+from ..usage import erasure
+from .resets import counters_of
+
+_SETTINGS = (models.TierAssignment, models.Override, models.AccessRule, models.KnownAccount)
+_PAGE = 200
+
+
+def forget(subject: str) -> int:
+    """Returns how many rows of usage named it. Raises StoreError if its counters could not be cleared."""
+    flush_log()
+    _clear_counters({subject})  # First, so that nothing is half done while the store is down.
+    subjects, count = erasure.erase(subject)
+    _clear_counters(subjects - {subject})
+    entry = network_subject(subject) or subject
+    with transaction.atomic(policy_database()):
+        for model in _SETTINGS:
+            for row in rows(model).filter(Q(subject__in=[subject, entry]) | erasure.holding(subject)):
+                if row.subject == entry or f"|{subject}|" in f"|{row.subject}|":
+                    _clear_admin_log(model._meta.model_name, str(row.pk))
+                    row.delete()
+        for one in subjects:
+            _clear_admin_log("subject", one)
+        limiter().source.announce(subjects)
+    return count
+
+
+def _clear_counters(subjects: set[str]) -> None:
+    calls = []
+    for subject in subjects:
+        for rule in all_rules(limiter().catalog().snapshot).values():
+            if "|" not in subject or can_count(rule.policy.key, subject) or not rule.policy.key:
+                counters = counters_of(rule, subject)
+                counters += [one.predecessor for one in counters if one.predecessor]
+                counters += [replace(one, name=f"{one.name}:warned") for one in counters if one.visible]
+                calls += [Call(RESET, [Charge(counter, subject, 0, 0)]) for counter in counters]
+    for start in range(0, len(calls), _PAGE):
+        if any(reading.store_failed for (reading,) in limiter().store.run_many(calls[start : start + _PAGE])):
+            raise StoreError("The store is down, so its counters were not cleared. Try again.")
+
+
+def _clear_admin_log(model_name: str | None, key: str) -> None:
+    """Django's “Recent actions” would go on showing the name."""
+    if apps.is_installed("django.contrib.admin"):
+        entries = apps.get_model("admin", "LogEntry").objects
+        entries.filter(
+            content_type__app_label="ratelimit_app", content_type__model=model_name, object_id=key
+        ).delete()

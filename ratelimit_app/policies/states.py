@@ -1,0 +1,111 @@
+"""A policy or a tier as plain data, just as it is stored, valid or not. Limits name their tiers by id."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from django.db.models import QuerySet
+
+from .. import models
+from ..core.limits import Limit
+from ..core.policy import ANONYMOUS, SETTINGS, Policy
+from ..models.policies import LIMIT_FIELDS
+from .rows import rows
+
+State = dict[str, Any]  # It is JSON, and may have been written around the validation.
+TierNames = Mapping[int, str]
+
+
+def tier_names() -> dict[int, str]:
+    return dict(rows(models.Tier).values_list("id", "name"))
+
+
+def policy_states(**filters: object) -> dict[int, State]:
+    """One query, so that a policy and its limits come from the same commit."""
+    own, of_limit = ("name", "recorded_as", *SETTINGS), (*LIMIT_FIELDS, "tier")
+    found = rows(models.Policy).filter(**filters).order_by("name", "limits__id")
+    states: dict[int, State] = {}
+    for key, *columns in found.values_list("id", *own, *(f"limits__{name}" for name in of_limit)):
+        state = states.setdefault(key, dict(zip(own, columns, strict=False)) | {"limits": []})
+        state["costs"] = state["costs"] or {}
+        if (limit := columns[len(own) :])[0] is not None:
+            state["limits"].append(dict(zip(of_limit, limit, strict=True)))
+    return states
+
+
+def tier_states(**filters: object) -> dict[int, State]:
+    tiers = rows(models.Tier).filter(**filters).exclude(name=ANONYMOUS)
+    states = {
+        key: {"name": name, "recorded_as": recorded_as, "default": is_default, "rank": rank, "groups": []}
+        for key, name, recorded_as, is_default, rank in tiers.values_list(
+            "id", "name", "recorded_as", "is_default", "rank"
+        )
+    }
+    for key, group in sorted(standing_groups().values_list("tier_id", "group__name")):
+        if key in states:
+            states[key]["groups"].append(group)
+    return states
+
+
+def standing_groups() -> QuerySet[models.TierAssignment]:
+    """The group assignments that are part of a tier. Those with an expiry are the admin's."""
+    return rows(models.TierAssignment).filter(group__isnull=False, until=None)
+
+
+def limit_rows(limits: Iterable[Limit], tiers: TierNames) -> list[State]:
+    ids = {name: key for key, name in tiers.items()}
+    empty = {"rate": "", "algorithm": "", "burst": None, "in_flight": None}
+    return [empty | limit.fields() | {"tier": ids.get(limit.tier)} for limit in limits]
+
+
+def limit_of(row: State, tiers: TierNames) -> Limit:
+    """Raises InvalidPolicy."""
+    return Limit.parse(
+        row["rate"], row["algorithm"], row["burst"], row["in_flight"], tiers.get(row["tier"], "")
+    )
+
+
+def state_of(policy: Policy, tiers: TierNames) -> State:
+    named = {"name": policy.name, "recorded_as": policy.recorded_as}
+    return named | policy.settings() | {"limits": limit_rows(policy.limits, tiers)}
+
+
+def policy_of(state: State, tiers: TierNames) -> Policy:
+    """Raises InvalidPolicy."""
+    limits = [limit_of(row, tiers) for row in state["limits"]]
+    settings = {name: state[name] for name in SETTINGS if name in state}
+    return Policy.parse(state["name"], limits, recorded_as=state["recorded_as"], **settings)
+
+
+def in_text(state: State | None, tiers: TierNames) -> dict[str, str]:
+    """Each value as a line of text, for comparing and showing."""
+    lines = {name: _text(value) for name, value in (state or {}).items() if name != "recorded_as"}
+    if state and "limits" in state:
+        lines["limits"] = "; ".join(_limit_text(row, tiers) for row in state["limits"])
+    return lines
+
+
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    """A name, an old value and a new one, for each value that differs."""
+    pairs = ((name, before.get(name, ""), after.get(name, "")) for name in {**before, **after})
+    return [(name, old, new) for name, old, new in pairs if old != new]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} = {cost}" for name, cost in sorted(value.items()))
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return ", ".join(map(str, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value)
+
+
+def _limit_text(row: State, tiers: TierNames) -> str:
+    parts = [
+        f"{tiers.get(row['tier'], '(a deleted tier)')}:" if row["tier"] else "",
+        row["rate"],
+        "" if row["algorithm"] == "concurrency" else row["algorithm"],
+        f"burst {row['burst']}" if row["burst"] else "",
+        f"{row['in_flight']} in flight" if row["in_flight"] else "",
+    ]
+    return " ".join(filter(None, parts))
