@@ -104,12 +104,6 @@ def of_tier(key: int | None, name: str | None, entry: TierEntry | None) -> list[
         found.append(
             _("With no default tier, signed-in users who have no other get the limits for everyone else.")
         )
-    if (
-        entry
-        and entry.default
-        and (other := rows(models.Tier).filter(is_default=True).exclude(id=key).first())
-    ):
-        found.append(_("Signed-in users with no other tier will move to this one from “%s”.") % other.name)
     is_left = old and old.name != name and (config().KEYS or config().TIER_RESOLVER)
     if old and is_left and (count := rows(models.KnownAccount).filter(tier=old.name).count()):
         template = _("Your code gives “%(name)s” to %(count)s subjects, who lose it until that is changed.")

@@ -16,9 +16,9 @@ from ratelimit_app import api, models
 from ratelimit_app.callers.accounts import Details
 from ratelimit_app.contrib.ninja import PolicyThrottle
 from ratelimit_app.policies import known_accounts
+from tests.admin.test_pages import ADMIN
 from tests.harness.calls import command, passes, policy, report
 
-from .test_admin import ADMIN
 from .test_customers import PLANS, TIERS, amount, override
 
 RESOLVER = {"TIER_RESOLVER": "tests.site.hooks.plan"}

@@ -11,10 +11,10 @@ from rest_framework.routers import DefaultRouter
 from rest_framework.viewsets import ViewSet
 
 from ratelimit_app import models
+from tests.admin.test_pages import ADMIN, as_opened, form
 from tests.harness.calls import command, passes, policy, report, statuses
 from tests.site import views
 
-from .test_admin import ADMIN, as_opened, form
 from .test_simulation import line
 
 COSTS = 'paths = ["/api/*"]\ncosts = { "u*" = 5, user = 3, health = 0 }'
