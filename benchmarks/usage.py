@@ -81,7 +81,7 @@ def main():
             cookie,
             [f"requestlog/{query}" for query in ("", "?q=tenant:77", "?outcome__exact=1", "?policy=rare")],
         )
-        show_pages(web, cookie, ["subject/?subject=tenant:77", f"dailyusage/csv/?{month}"])
+        show_pages(web, cookie, ["recentusage/", "subject/?subject=tenant:77", f"dailyusage/csv/?{month}"])
         peak = Path(f"/proc/{web.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
         print(f"the server's peak, CSV included: {int(peak) / 1024:.0f} MB")
         print("prune half: {:.0f} s, {:.0f} MB".format(*timed_command(site, "ratelimit_prune")))

@@ -6,6 +6,7 @@ import random
 from ratelimit_app.core.verdicts import Verdict
 from ratelimit_app.models.usage import Outcome
 from ratelimit_app.usage import calendar, rollups, rows
+from ratelimit_app.usage.batches import Batch
 
 ROUTES = ["/api/orders/", "/api/orders/", "/api/search/", "/api/ping/"]
 PER_MINUTE = {"anonymous": 20, "free": 60, "pro": 3000}
@@ -45,5 +46,5 @@ def generate(callers: list[tuple[str, str]]) -> None:
                         count,
                         0,
                     ]
-    rows.write_batch(rows.new_batch_id(), tally)
+    Batch(tally).write(is_first=False)
     rollups.aggregate()

@@ -93,7 +93,7 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
 
     @admin.display(description=_("endpoint"))
     def endpoint(self, row: models.RequestLog) -> str:
-        return str(row) if row.method else row.view
+        return str(row)
 
     @admin.display(description=_("status"))
     def answered(self, row: models.RequestLog) -> int | None:

@@ -35,13 +35,13 @@ class RightNowAdmin(ReadOnlyAdmin):
         since = recent.first_minute()
         minutes, subjects = recent.by_minute(since), recent.by_subject(since)
         rankings = [
-            (_("Busiest subjects"), False, _ranked(subjects, lambda traffic: traffic.requests)),
-            (_("Most refused subjects"), False, _ranked(subjects, lambda traffic: traffic.refused)),
             (
                 _("Busiest networks"),
                 True,
                 _ranked(recent.by_network(subjects), lambda traffic: traffic.requests),
             ),
+            (_("Busiest subjects"), False, _ranked(subjects, lambda traffic: traffic.requests)),
+            (_("Most refused subjects"), False, _ranked(subjects, lambda traffic: traffic.refused)),
         ]
         notices = [*set_up_notices(), *partial_log_notices()]
         if len(subjects) == recent.MOST_SUBJECTS:

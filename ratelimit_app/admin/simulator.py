@@ -14,7 +14,7 @@ from .base import ReadOnlyAdmin, shown_on
 from .charts import chart, round_top
 
 _DEFAULTS = {"rate": "10/s", "traffic": "boundary", "clients": "give_up"}
-_UNITS = ((_("days"), 86_400), (_("h"), 3600), (_("min"), 60), (_("s"), 1))
+_UNITS = ((_("d"), 86_400), (_("h"), 3600), (_("min"), 60), (_("s"), 1))
 _KINDS = ("passed", "delayed", "refused")
 
 

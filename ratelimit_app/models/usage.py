@@ -75,7 +75,7 @@ class RequestLog(Usage):
         verbose_name_plural = _("request log")
 
     def __str__(self) -> str:
-        return f"{self.method} {self.route}"
+        return f"{self.method} {self.route}" if self.method else self.view
 
 
 class HourlyUsage(Usage):

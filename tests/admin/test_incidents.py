@@ -20,7 +20,7 @@ def test_an_attack_over_a_network_stands_out_and_is_blocked_for_a_time(limits, o
     passes(operator, count=8, REMOTE_ADDR="198.51.100.1")
     models.AccessRule.objects.create(subject="net:203.0.113.77/32", action="allow")
     page = Tab(operator, "recentusage/")
-    busiest, refused, networks = (lines[0] for _, _, lines in page.context["rankings"])
+    networks, busiest, refused = (lines[0] for _, _, lines in page.context["rankings"])
     assert (page.context["allowed"], page.context["refused"]) == (41, 3)
     assert busiest["label"] == refused["label"] == "ip:198.51.100.1"
     assert (networks["label"], networks["traffic"].allowed, len(networks["traffic"].addresses)) == (

@@ -31,7 +31,9 @@ def test_job_runners_and_process_pools_log_every_hit(redis_site, redis):
         queue = rq.Queue(connection=redis.Redis.from_url({redis.url!r}))
         for number in range(3):
             queue.enqueue(jobs.hit, number)
-        rq.Worker([queue]).work(burst=True, logging_level="ERROR")
+        worker = rq.Worker([queue])
+        worker.subscribe = worker.unsubscribe = lambda: None  # Its listener can take a minute to stop.
+        worker.work(burst=True, logging_level="ERROR")
     """)
     assert site.report()["api"]["allowed"] == 43
 

@@ -21,7 +21,7 @@ SLOT = "{ in_flight = 1 }"
 
 
 @pytest.mark.parametrize(("kind", "workers"), [("gunicorn", 4), ("uvicorn", 2)])
-@pytest.mark.parametrize("store", ["redis", "embedded"])
+@pytest.mark.parametrize("store", ["redis", pytest.param("embedded", marks=pytest.mark.chaos)])
 def test_exactly_100_of_800_concurrent_requests_pass(site, redis, store, kind, workers):
     if store == "redis":
         site.settings["CACHES"] = redis_cache(redis.url)
@@ -176,6 +176,7 @@ def test_a_leaky_bucket_behaves_as_nginx_does(redis_site, stack, tmp_path):
     )
 
 
+@pytest.mark.chaos
 def test_20000_requests_are_reported_exactly(redis_site, redis, postgres):
     site = redis_site
     site.settings |= {"DATABASES": {"default": postgres.new_database()}, "CELERY_BROKER_URL": redis.url}
@@ -267,17 +268,21 @@ def test_without_a_usable_store_the_server_refuses_to_start(site, middleware):
 def test_an_edit_reloads_only_its_own_subject(redis_site):
     redis_site.policies(policy("1/h"))
     printed = redis_site.run("""
+        import time
         from ratelimit_app.runtime.limiter import limiter
         catalog = limiter().catalog
         policy = models.Policy.objects.get()
         many = (models.Override(subject=f"key:{n}", policy=policy, rate="5/h") for n in range(5000))
         models.Override.objects.bulk_create(many)
-        snapshot, row = catalog().snapshot, catalog().customers.overrides.rows["key:7"]
+        snapshot = catalog().snapshot
+        while not catalog().customers.is_whole:
+            time.sleep(0.02)
+        models.Override.objects.filter(subject="key:7").update(rate="6/h")
         models.Override.objects.create(subject="key:new", policy=policy, rate="9/h")
         print(api.peek("api", "key:new").remaining, api.peek("api", "key:4999").remaining)
-        print(catalog().snapshot is snapshot, catalog().customers.overrides.rows["key:7"] is row)
+        print(catalog().snapshot is snapshot, api.peek("api", "key:7").remaining)
     """)
-    assert printed.split() == ["9", "5", "True", "True"]
+    assert printed.split() == ["9", "5", "True", "5"]
 
 
 def test_celery_workers_share_a_rate_and_a_cap(redis_site, redis):
