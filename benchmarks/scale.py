@@ -10,6 +10,8 @@ from tests.harness.calls import policy
 from tests.harness.live import Site
 from tests.harness.servers import MariaDB, PostgreSQL, Redis
 
+from .usage import timed_command
+
 # Each prints microseconds. The contenders take short turns, and a figure is the median of its turns.
 TURNS = """
     import itertools, statistics, time
@@ -73,10 +75,20 @@ BULK_EDIT = """
             api.assign_tier(f"ip:127.200.{number >> 8}.{number & 255}", "pro")
 """
 MANY_ADDRESSES = """
-    INSERT INTO ratelimit_app_quotause (subject, counter, "end", began, used)
-    SELECT 'ip:10.' || n, counter, "end", began, 1
+    INSERT INTO ratelimit_app_quotause (subject, counter, day, start, "end", began, included, used, time)
+    SELECT 'ip:10.' || n, counter, day, start, "end", began, included, 1, time
     FROM (SELECT * FROM ratelimit_app_quotause LIMIT 1) one, generate_series(1, 1000000) n;
     ANALYZE;
+"""
+# Each subject renews on a day of its own, and uses two quotas on five days of each of three periods.
+THREE_MONTHS = """
+    INSERT INTO ratelimit_app_quotause (subject, counter, day, start, "end", began, included, used, time)
+    SELECT 'org:' || n, counter, start + d * 86400e6, start, "end", start, 999, 7, start + d * 86400e6
+    FROM generate_series(1, 100000) n, generate_series(0, 2) m, generate_series(0, 20, 5) d,
+        unnest(ARRAY['api:fixed_window:1mo', 'api:fixed_window:1mo/tokens']) counter,
+        LATERAL (SELECT date '2026-01-01' + n % 28 + m * interval '1 month' AS at) day,
+        LATERAL (SELECT extract(epoch FROM at) * 1e6 AS start,
+            extract(epoch FROM at + interval '1 month') * 1e6 AS "end") period
 """
 
 
@@ -133,6 +145,21 @@ def customers(site, redis, postgres):
     print(f"  the worker's peak, after Redis was emptied too: {megabytes(web)} MB; with no rows, {empty} MB")
 
 
+def statements(site, postgres):
+    settings = site.settings["DATABASES"]["default"] = postgres.new_database()
+    site.manage("migrate")
+    site.policies(policy(limits='{ rate = "999/month" }, { rate = "999/month", unit = "tokens" }', where=""))
+    with postgres.connect(settings["NAME"]) as database:
+        database.execute(THREE_MONTHS)
+        database.execute("VACUUM ANALYZE")
+    asked = ["--policy", "api", "--on", "2026-02-28", "--format", "csv"]
+    print(
+        "Statements for 100,000 subjects: {:.1f} s, {:.0f} MB".format(
+            *timed_command(site, "ratelimit_statements", *asked)
+        )
+    )
+
+
 def slowest(web, work):
     """Of steady requests, during the work and for two seconds after it."""
     seconds = []
@@ -152,6 +179,7 @@ def main():
         site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
         stores(site, redis, {"PostgreSQL": postgres.new_database(), "MariaDB": mariadb.new_database()})
         customers(site, redis, postgres)
+        statements(site, postgres)
 
 
 if __name__ == "__main__":

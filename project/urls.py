@@ -7,6 +7,7 @@ urlpatterns = [
     path("", views.home, name="home"),
     path("try/<slug:algorithm>/", views.try_algorithm, name="try"),
     path("api/ping/", views.ping, name="ping"),
+    path("api/chat/", views.chat, name="chat"),
     path("api/search/", views.search, name="search"),
     path("api/orders/", views.Orders.as_view(), name="orders"),
     path("ratelimit/", include("ratelimit_app.urls")),

@@ -1,11 +1,13 @@
 import asyncio
+from collections.abc import AsyncIterator
 
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.shortcuts import render
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ratelimit_app import api
 from ratelimit_app.decorators import ratelimit
 
 ALGORITHMS = {
@@ -27,6 +29,18 @@ async def try_algorithm(request: HttpRequest, algorithm: str) -> HttpResponse:
     if algorithm == "concurrency":
         await asyncio.sleep(1)
     return JsonResponse({"algorithm": algorithm})
+
+
+async def chat(request: HttpRequest) -> StreamingHttpResponse:
+    """Each word is a token. A client that leaves early pays only for those that were sent."""
+
+    async def words() -> AsyncIterator[str]:
+        for count, word in enumerate(" ".join(ALGORITHMS.values()).split(), 1):
+            api.set_cost(request, {"tokens": count})
+            yield f"{word} "
+            await asyncio.sleep(0.02)
+
+    return StreamingHttpResponse(words(), content_type="text/plain")
 
 
 def ping(request: HttpRequest) -> HttpResponse:

@@ -1,7 +1,9 @@
 """Policies from Python code: tasks, consumers, scripts."""
 
 import math
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, datetime
 from types import TracebackType
 from typing import Self
 
@@ -11,41 +13,50 @@ from django.db import connections
 from django.http import HttpRequest
 
 from . import models
-from .callers.accounts import Account
+from .callers.accounts import Account, as_day
 from .callers.keys import can_count
 from .callers.subjects import as_subject
 from .conf import config
+from .core.costs import REQUESTS, checked_cost, unit_named
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_error
 from .core.permit import Permit
+from .core.rates import MAX_AMOUNT
 from .core.rules import Claim
 from .core.waiting import aacquire_within, acquire_within
 from .http.request_permit import permit_of
+from .lookup import quotas
 from .lookup.resets import counters_of, reset_counters
 from .policies import declared
 from .policies.catalog import Catalog
 from .policies.discovery import all_rules, rules_named
-from .policies.request_rules import RequestRule, checked_cost
+from .policies.request_rules import RequestRule, report_unnamed_units
 from .policies.rows import policy_database, rows
 from .runtime.limiter import limiter
 from .stores.base import StoreError
+from .usage.statements import Statement
 
 __all__ = [
     "Account",
     "Decision",
     "Refused",
+    "Statement",
     "StoreError",
     "UnknownPolicy",
     "acquire",
     "ahit",
     "assign_tier",
+    "grant",
     "hit",
     "peek",
+    "record",
     "reset",
     "set_cost",
+    "usage",
 ]
 
 Subject = object  # A user, or text such as "tenant:acme".
+GivenCost = int | Mapping[str, int]  # A number of requests, or a table of units.
 _MAX_TIMEOUT = 86_400
 
 
@@ -53,7 +64,7 @@ class UnknownPolicy(LookupError):
     """No saved policy and no decorator has that name."""
 
 
-def hit(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
+def hit(policy: str, subject: Subject, cost: GivenCost = 1, tier: str | None = None) -> Decision:
     """Charge the subject. A shaper does not wait here: sleep for the decision's `delay`."""
     if not config().ENABLED:
         return UNLIMITED
@@ -64,7 +75,7 @@ def hit(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -
     return decision
 
 
-async def ahit(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
+async def ahit(policy: str, subject: Subject, cost: GivenCost = 1, tier: str | None = None) -> Decision:
     if not config().ENABLED:
         return UNLIMITED
     process = limiter()
@@ -74,7 +85,7 @@ async def ahit(policy: str, subject: Subject, cost: int = 1, tier: str | None = 
     return decision
 
 
-def peek(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) -> Decision:
+def peek(policy: str, subject: Subject, cost: GivenCost = 1, tier: str | None = None) -> Decision:
     """Whether `hit` would pass, and what remains now. Spends nothing."""
     if not config().ENABLED:
         return UNLIMITED
@@ -84,7 +95,7 @@ def peek(policy: str, subject: Subject, cost: int = 1, tier: str | None = None) 
 
 
 def acquire(
-    policy: str, subject: Subject, cost: int = 1, tier: str | None = None, timeout: float = 0
+    policy: str, subject: Subject, cost: GivenCost = 1, tier: str | None = None, timeout: float = 0
 ) -> "HeldPermit":
     """For `with` or `async with`. It applies every limit of the policy, and holds its slots to the end."""
     if not isinstance(timeout, int | float) or math.isnan(timeout) or not 0 <= timeout <= _MAX_TIMEOUT:
@@ -97,16 +108,19 @@ class HeldPermit:
 
     decision = UNLIMITED
 
-    def __init__(self, policy: str, subject: Subject, cost: int, tier: str | None, timeout: float) -> None:
+    def __init__(
+        self, policy: str, subject: Subject, cost: GivenCost, tier: str | None, timeout: float
+    ) -> None:
         self._wanted = (policy, subject, cost, tier, True)  # The last says that it holds slots.
         self._timeout = timeout
         self._permit: Permit | None = None
 
-    def set_cost(self, cost: int) -> None:
+    def set_cost(self, cost: GivenCost) -> None:
         """Say what the work really cost. It is settled when the block ends."""
-        cost = checked_cost(cost)
+        checked = checked_cost(cost)
         if self._permit:
-            self._permit.set_true_cost(cost)
+            self._permit.set_true_cost(checked)
+            report_unnamed_units(checked, self._permit.claims, self._wanted[0])
         elif config().ENABLED:
             raise RuntimeError("set_cost belongs inside the permit's `with` block.")
 
@@ -165,15 +179,57 @@ def reset(policy: str, subject: Subject) -> None:
         reset_counters(counters_of(rule, subject), subject)
 
 
-def assign_tier(subject: Subject, tier: str | None, until: datetime | None = None) -> None:
+def assign_tier(
+    subject: Subject, tier: str | None, until: datetime | None = None, renews: date | None = None
+) -> None:
     """Replace the subject's assignment; a tier of None removes it."""
-    subject = as_subject(subject)
+    subject, renews = as_subject(subject), as_day(renews)
+    renewed = rows(models.TierAssignment).filter(subject=subject).values_list("renews", flat=True).first()
     if tier is None:
         rows(models.TierAssignment).filter(subject=subject).delete()
     elif found := rows(models.Tier).filter(name=str(tier)).first():
-        _assign(models.TierAssignment(subject=subject, tier=found, until=until))
+        _assign(models.TierAssignment(subject=subject, tier=found, until=until, renews=renews))
     else:
         raise ValueError(f"There is no tier {tier!r}.")
+    if renewed != (renews if tier else None):
+        quotas.follow_renewal(subject)
+
+
+def grant(
+    policy: str, subject: Subject, amount: int, unit: str = REQUESTS, idempotency_key: object = None
+) -> bool:
+    """Add to the subject's longest quota of that unit, for the current period. False for a repeated key."""
+    if type(amount) is not int or not 0 < amount <= MAX_AMOUNT:
+        raise ValueError(f"A grant is a whole number from 1 to a trillion, not {amount!r:.50}.")
+    subject = as_subject(subject)
+    return quotas.grant(_rule_with_quota(policy, subject), subject, amount, unit_named(unit), idempotency_key)
+
+
+def record(policy: str, subject: Subject, cost: GivenCost, idempotency_key: object = None) -> bool:
+    """Charge usage that has already happened. It never refuses. False for a repeated key."""
+    if not config().ENABLED:
+        return True
+    catalog = limiter().catalog()
+    claims = [
+        replace(claim, counters=catalog.counters(claim.rule, claim.subject, claim.tier))
+        if claim.denied
+        else claim
+        for claim in _claims(catalog, policy, subject, cost, None)
+        if not claim.rule.trial_of
+    ]
+    return quotas.record(claims, idempotency_key)
+
+
+def usage(policy: str, subject: Subject, on: date | None = None) -> list[Statement]:
+    """A statement for each quota, for the period that holds the date; by default today."""
+    subject, day = as_subject(subject), as_day(on)
+    rules = _rules(limiter().catalog(), policy, subject)
+    return [statement for rule in rules for statement in quotas.usage(rule, subject, day)]
+
+
+def _rule_with_quota(policy: str, subject: str) -> RequestRule:
+    rules = _rules(limiter().catalog(), policy, subject)
+    return next((rule for rule in rules if quotas.quotas_of(rule, subject)), rules[0])
 
 
 def _assign(assignment: models.TierAssignment) -> None:
@@ -182,17 +238,20 @@ def _assign(assignment: models.TierAssignment) -> None:
     rows(models.TierAssignment).bulk_create(
         [assignment],
         update_conflicts=True,
-        update_fields=["tier", "until"],
+        update_fields=["tier", "until", "renews"],
         unique_fields=["subject"] if names_its_key else None,
     )
     limiter().source.announce([str(assignment.subject)])
 
 
-def set_cost(request: HttpRequest, cost: int, policy: str | None = None) -> None:
+def set_cost(request: HttpRequest, cost: GivenCost, policy: str | None = None) -> None:
     """Say what the request really cost, to one policy or to all. It is settled when the response ends."""
-    cost, permit = checked_cost(cost), permit_of(request)
+    checked, permit = checked_cost(cost), permit_of(request)
     if permit:
-        permit.set_true_cost(cost, [policy, *declared.names_in(policy or "")])
+        names = [policy, *declared.names_in(policy or "")]
+        permit.set_true_cost(checked, names)
+        if claims := [claim for claim in permit.claims if policy is None or claim.rule.name in names]:
+            report_unnamed_units(checked, claims, f"set_cost under {claims[0].rule.name}")
     if policy is None or not config().ENABLED or declared.names_in(policy):
         return
     is_claimed = permit and any(claim.rule.name == policy for claim in permit.claims)
@@ -211,9 +270,9 @@ def _rules(catalog: Catalog, name: str, subject: str) -> list[RequestRule]:
 
 
 def _claims(
-    catalog: Catalog, policy: str, who: Subject, cost: int, tier: str | None, holds_slots: bool = False
+    catalog: Catalog, policy: str, who: Subject, cost: GivenCost, tier: str | None, holds_slots: bool = False
 ) -> list[Claim]:
-    subject, cost = as_subject(who), checked_cost(cost)
+    subject, checked = as_subject(who), checked_cost(cost)
     if tier is not None and tier not in catalog.snapshot.tiers:
         raise ValueError(f"There is no tier {tier!r}.")
     rules = _rules(catalog, policy, subject)
@@ -223,13 +282,15 @@ def _claims(
     caller = None if tier else limiter().accounts.caller_behind(catalog, subject)
     for rule in rules:
         if rule.policy.mode != "off":
-            claim = catalog.claim(rule, subject, cost, caller, network, tier or "")
+            claim = catalog.claim(rule, subject, checked, caller, network, tier or "")
             claims += [claim, catalog.trial_claim(claim, rule.trial)] if rule.trial else [claim]
+    if claims and type(checked) is not int:
+        report_unnamed_units(checked, claims, policy)
     return claims if holds_slots else [claim.without_slots() for claim in claims]
 
 
 async def _aclaims(
-    policy: str, subject: Subject, cost: int, tier: str | None, holds_slots: bool = False
+    policy: str, subject: Subject, cost: GivenCost, tier: str | None, holds_slots: bool = False
 ) -> list[Claim]:
     catalog = await limiter().acatalog()
     try:

@@ -35,7 +35,9 @@ def ratelimit(
     algorithm: str = "",
     burst: int | None = None,
     in_flight: int | None = None,
-    cost: int | Callable[[HttpRequest], int] = 1,
+    unit: str = "",
+    overage: int | str | None = None,
+    cost: int | Mapping[str, int] | Callable[[HttpRequest], int | Mapping[str, int]] = 1,
     count: Sequence[str | int] = (),
     penalty: str = "",
     on_store_failure: str = "",
@@ -45,7 +47,7 @@ def ratelimit(
         raise TypeError('Call the decorator: @ratelimit("name") or @ratelimit(rate="10/m").')
     options = {"count": count, "penalty": penalty, "on_store_failure": on_store_failure}
     decoration = Decoration(
-        group, key, rate, method, block, cost, Shape(algorithm, burst, in_flight), options
+        group, key, rate, method, block, cost, Shape(algorithm, burst, in_flight, unit, overage), options
     )
 
     def decorate(view: AnyView) -> AnyView:
@@ -74,6 +76,9 @@ def _decorate_class(view_class: type, decoration: Decoration) -> None:
 def _decorate(view: View, decoration: Decoration) -> View:
     below = stack_on(view)
     if below:
+        for other in below.decorations:
+            decoration.check_beside(other)
+            other.check_beside(decoration)
         limited = _LimitedView(below.view, (decoration, *below.decorations))
     else:
         limited = _LimitedView(view, (decoration,))

@@ -3,7 +3,7 @@
 import gc
 import secrets
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from unittest import TestResult
@@ -123,6 +123,9 @@ def reset_all() -> None:
     clock.nanoseconds = time.time_ns
     forget_logged_errors()
     if private := existing_limiter():
+        if private.recorder.has_written:
+            with suppress(Exception):  # The test may have no database by now, and then has no rows either.
+                models.QuotaUse.objects.all().delete()  # Or they would be restored.
         private.close_counters()
         private.open_counters()
 

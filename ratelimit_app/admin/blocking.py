@@ -6,7 +6,7 @@ from ipaddress import ip_network
 from django import forms
 from django.contrib import messages
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.translation import gettext
@@ -75,6 +75,8 @@ class Blocking(BaseAdmin):
 
     def block(self, request: HttpRequest, subject: str) -> HttpResponse:
         target = network_subject(subject) or subject
+        if target.startswith(NETWORK) and not network_subject(target):
+            return HttpResponseBadRequest(gettext("That is not a network."))
         name = names_of([target]).get(target, target.removeprefix(NETWORK))
         back = (
             self.url("recentusage_changelist")
@@ -88,8 +90,9 @@ class Blocking(BaseAdmin):
             if problem := lock_out(request, target) or _may_not_replace(request, entry):
                 self.message_user(request, problem, messages.ERROR)
                 return redirect(back)
-            # A block that is there may be this form's own first click. Only an exemption is a surprise.
-            token = confirmation([target, str(bool(entry and entry.action == ALLOW))])
+            token = confirmation([target, repr(entry and (entry.action, entry.until, entry.note))])
+            if entry and form.is_valid() and _is_from_first_click(entry, form):
+                return redirect(back)
             if form.is_valid() and request.POST["_confirmed"] == token:
                 self._save(request, target, name, form)
                 return redirect(back)
@@ -111,6 +114,13 @@ class Blocking(BaseAdmin):
         entry.subject_name = name
         (self.log_addition if created else self.log_change)(request, entry, gettext("Blocked."))
         self.message_user(request, gettext("Blocked %s") % name, messages.SUCCESS)
+
+
+def _is_from_first_click(entry: models.AccessRule, form: BlockForm) -> bool:
+    seconds = form.cleaned_data["seconds"]
+    if (entry.action, entry.note) != (DENY, form.cleaned_data["note"]):
+        return False
+    return abs((entry.until - _now()).total_seconds() - seconds) < 60 if entry.until else not seconds
 
 
 def _now() -> datetime:

@@ -18,8 +18,10 @@ from ..callers.keys import can_count, gives
 from ..callers.subjects import ADDRESSES, NETWORK, network_subject
 from ..callers.users import subjects_with_name
 from ..core.addresses import parse_address
+from ..core.costs import REQUESTS
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
+from ..lookup import quotas
 from ..lookup.subjects import tier_and_reason
 from ..lookup.typed import has_known_kind, is_known, subjects_named
 from ..models.customers import Expiring
@@ -44,6 +46,8 @@ class ExpiringForm(ReviewedForm):
 
     def clean_until(self) -> datetime | None:
         until = self.cleaned_data["until"]
+        if until and not 1970 < until.year < 9999:
+            raise ValidationError(_("For no end, leave it empty."))
         if not unexpired(until) and ("until" in self.changed_data or not self.instance.pk):
             raise ValidationError(_("That is in the past, so this would do nothing."))
         return until
@@ -114,15 +118,25 @@ class AssignmentForm(ExpiringForm):
     subject = SubjectField(required=False)
     unique_by = (("subject",), ("group", "tier"))
 
+    def clean(self) -> None:
+        super().clean()
+        if self.cleaned_data.get("renews") and self.cleaned_data.get("group"):
+            self.add_error("renews", _("Only a subject has a renewal date, not a group."))
+
 
 @admin.register(models.TierAssignment)
 class AssignmentAdmin(CustomerAdmin):
     form = AssignmentForm
-    fields = ["subject", "group", "tier", "until"]
-    list_display = ["who", "group", "tier", "ends"]
+    fields = ["subject", "group", "tier", "until", "renews"]
+    list_display = ["who", "group", "tier", "ends", "renews"]
     list_display_links = ["who", "group"]
     list_select_related = ["group", "tier"]
     list_filter = ["tier"]
+
+    def save_model(self, request: HttpRequest, obj: models.TierAssignment, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if obj.subject and "renews" in form.changed_data:
+            quotas.follow_renewal(obj.subject)
 
     def formfield_for_foreignkey(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
         if db_field.name == "tier":
@@ -158,8 +172,14 @@ class OverrideForm(LimitFieldsForm, ExpiringForm):
                 rule.policy.key
             )
             raise ValidationError({"subject": message})
+        if rule and self.limit.unit not in (REQUESTS, *rule.units):
+            raise ValidationError({"unit": _("No limit of this policy counts that unit.")})
         for other in _other_overrides(subject, policy, self.instance.pk):
-            if (other.period, other.unlimited) == (self.limit.period, self.limit.unlimited):
+            if (other.period, other.unlimited, other.unit) == (
+                self.limit.period,
+                self.limit.unlimited,
+                self.limit.unit,
+            ):
                 raise ValidationError(
                     _("This subject already has an override of that period in this policy.")
                 )
@@ -189,7 +209,7 @@ class OverrideAdmin(CustomerAdmin):
     form = OverrideForm
     fields = ["subject", "policy", *LIMIT_FIELDS, "result", "until", "note"]
     readonly_fields = ["result"]
-    list_display = ["who", "policy", "rate", "in_flight", "ends", "note"]
+    list_display = ["who", "policy", "rate", "unit", "in_flight", "ends", "note"]
     list_select_related = ["policy"]
 
     def get_urls(self) -> list[Any]:

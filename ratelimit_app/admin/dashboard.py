@@ -22,6 +22,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import models
 from ..callers.users import names_of, with_names
+from ..core.costs import REQUESTS
 from ..core.rates import DAY
 from ..lookup.filters import UnknownName, choices, known_name
 from ..lookup.typed import UnknownSubject, one_subject
@@ -49,7 +50,8 @@ class NameField(forms.CharField):
         with suppress(UnknownName):
             given = given and known_name(self._by, given)
         names = dict.fromkeys([*choices(self._by), given])
-        self.widget.choices = [("", _("All")), *((name, name) for name in names if name)]
+        everything = [] if self._by == "unit" else [("", _("All"))]
+        self.widget.choices = [*everything, *((name, name) for name in names if name)]
         return given
 
     def clean(self, value: object) -> str:
@@ -66,9 +68,12 @@ class FilterForm(forms.Form):
     tier = NameField("tier", _("Tier"))
     subject = forms.CharField(label=_("Subject"), required=False, max_length=2000)
     endpoint = NameField("endpoint", _("Endpoint"))
+    unit = NameField("unit", _("Cost in"))
 
     def __init__(self, data: dict[str, str]) -> None:
         super().__init__(data)
+        if len(choices("unit")) == 1 and "unit" not in data:
+            del self.fields["unit"]
         for name, field in self.fields.items():
             if isinstance(field, NameField):
                 data[name] = field.offer(data.get(name, ""))
@@ -96,7 +101,7 @@ class FilterForm(forms.Form):
             calendar.midnight(data.pop("since")),
             calendar.midnight(data.pop("last") + timedelta(days=1)),
         )
-        return Report(since=since, until=until, **data)
+        return Report(since=since, until=until, **data | {"unit": data.get("unit") or REQUESTS})
 
     def query(self) -> dict[str, object]:
         """For links. They hold the subject, never an API key that was typed for it."""
@@ -155,7 +160,9 @@ class DashboardAdmin(ReadOnlyAdmin):
         asked = form.cleaned_data
         customer = names_of([asked["subject"]]).get(asked["subject"], asked["subject"])
         about = "".join(
-            f"{slugify(re.sub('[:.@/|]', '-', part))[:60]}-" for part in (customer, asked["policy"]) if part
+            f"{slugify(re.sub('[:.@/|]', '-', part))[:60]}-"
+            for part in (customer, asked["policy"], asked.get("unit"))
+            if part
         )
         name = f"usage-{about}by-{by}-{asked['since']}-to-{asked['last']}.csv"
         return StreamingHttpResponse(

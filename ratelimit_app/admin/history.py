@@ -44,9 +44,13 @@ def _visible_kinds(request: HttpRequest) -> list[str]:
 
 
 def _may_revert(request: HttpRequest, revision: models.Revision) -> bool:
-    return _may(request, "change", revision.kind) and bool(
-        revision.after or _may(request, "add", revision.kind)
+    needed = (
+        [("change", revision.kind)] if revision.after else [("change", revision.kind), ("add", revision.kind)]
     )
+    before, after = ((state or {}).get("groups", []) for state in (revision.before, revision.after))
+    if before != after:
+        needed += [("add", "tierassignment"), ("delete", "tierassignment")]
+    return all(_may(request, *permission) for permission in needed)
 
 
 @admin.register(models.Revision)

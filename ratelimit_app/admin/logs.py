@@ -52,7 +52,7 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     list_display: Any = [
         "at",
         "who",
-        "requests",
+        "amount",
         "outcome",
         "policy_name",
         "endpoint",
@@ -83,6 +83,10 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     def at(self, row: models.RequestLog) -> str:
         return when(row.time)
 
+    @admin.display(description=_("requests"))
+    def amount(self, row: models.RequestLog) -> int | str:
+        return f"{row.cost:,} {row.unit}" if row.unit else row.requests
+
     @admin.display(description=_("policy"))
     def policy_name(self, row: models.RequestLog) -> str:
         return limiter().catalog().snapshot.saved.policy_records.to_shown(row.policy)
@@ -98,6 +102,10 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     @admin.display(description=_("status"))
     def answered(self, row: models.RequestLog) -> int | None:
         return row.status or None  # A call from code has none.
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        is_too_long = lookup.endswith("__in") and any(len(item) > 18 for item in value.split(","))
+        return not is_too_long and super().lookup_allowed(lookup, value, request)  # type: ignore[arg-type]
 
     def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
         if not search_term.strip():

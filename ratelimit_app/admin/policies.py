@@ -17,6 +17,7 @@ from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy
 from ..lookup import consequences
 from ..lookup.patterns import doubts
+from ..models.policies import LIMIT_FIELDS
 from ..policies import storage
 from ..policies.declared import starting_point
 from ..policies.descriptions import in_words
@@ -34,7 +35,7 @@ from .policy_list import PolicyList
 from .preview import preview
 from .trials import TrialActions, current_policy, why_not_tried
 
-_LISTS = ("paths", "views", "exclude", "methods", "key", "costs", "count")
+_LISTS = ("paths", "views", "exclude", "methods", "key", "cost", "costs", "count")
 
 
 def _opens_with(request: HttpRequest) -> Policy | None:
@@ -60,7 +61,7 @@ def _as_text(name: str) -> Any:
 
     @admin.display(description=models.Policy._meta.get_field(name).verbose_name)  # type: ignore[union-attr]
     def show(row: models.Policy) -> str | None:
-        return in_text({name: getattr(row, name)}, {})[name] or "-"
+        return in_text({name: (name == "cost" and row.unit_costs) or getattr(row, name)}, {})[name] or "-"
 
     show.__name__ = name
     return show
@@ -70,13 +71,13 @@ class LimitInline(admin.TabularInline):
     model = models.Limit
     form = LimitForm
     formset = LimitFormSet
-    fields = ["tier", "rate", "algorithm", "burst", "in_flight", "words"]
+    fields = ["tier", "rate", "algorithm", "burst", "in_flight", "unit", "overage", "words"]
     readonly_fields = ["words"]
 
     @admin.display(description=_("In words"))
     def words(self, row: models.Limit) -> str:
         try:
-            return in_words(Limit.parse(row.rate, row.algorithm, row.burst, row.in_flight))
+            return in_words(Limit.parse(**{name: getattr(row, name) for name in LIMIT_FIELDS}))
         except InvalidPolicy:
             return ""
 

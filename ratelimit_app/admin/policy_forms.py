@@ -14,17 +14,20 @@ from django.utils.translation import gettext_lazy as _
 from .. import models
 from ..callers.keys import check_keys
 from ..conf import config
+from ..core.costs import REQUESTS
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import MAX_NAME, METHODS, SETTINGS, Policy
 from ..lookup.consequences import BY_ADDRESS
 from ..models.policies import LIMIT_FIELDS
 from ..policies.endpoints import routes
+from ..policies.states import columns_of
 from .base import in_forms_words, shown_on
 from .editing import ReviewedForm
-from .widgets import CostsField, ListField, WithChoices
+from .widgets import CostField, CostsField, ListField, WithChoices
 
 _OFFERED_KEYS = ["ip", "network", "global", "view", "url:pk", "header:X-Api-Key", "get:key", "post:username"]
+_INVALID = object()
 _ROW_FIELD = re.compile(r"limits-([0-9]{1,4})-(\w+)")
 
 
@@ -35,6 +38,7 @@ class LimitFieldsForm(ReviewedForm):
         super().__init__(*args, **kwargs)
         if "rate" in self.fields:  # Not for those who may only view.
             self.fields["rate"].widget.attrs["placeholder"] = "60/min"
+            self.fields["unit"].widget.attrs["placeholder"] = REQUESTS
             self.fields["algorithm"].choices = [("", _("Automatic")), *models.policies.ALGORITHMS.items()]  # type: ignore[attr-defined]
 
     def clean(self) -> None:
@@ -42,10 +46,9 @@ class LimitFieldsForm(ReviewedForm):
         data = self.cleaned_data
         if all(name in data for name in LIMIT_FIELDS):
             with shown_on(self):
-                tier = str(data.get("tier") or "")
-                self.limit = Limit.parse(
-                    data["rate"], data["algorithm"], data["burst"], data["in_flight"], tier
-                )
+                typed = {name: data[name] for name in LIMIT_FIELDS}
+                self.limit = Limit.parse(**typed, tier=str(data.get("tier") or ""))
+                data["unit"] = self.limit.fields().get("unit", "")
 
 
 class LimitForm(LimitFieldsForm):
@@ -109,6 +112,12 @@ class PolicyForm(ReviewedForm):
             "A rate here, such as 100/min, adds a second policy that counts the same requests by address."
         ),
     )
+    cost = CostField(
+        label=_("Cost"),
+        help_text=_(
+            "What one request uses up, such as 5, or 1000 tokens. Empty: as the decorator says, else 1."
+        ),
+    )
     costs = CostsField(
         label=_("Cost by URL name"),
         help_text=_(
@@ -128,12 +137,13 @@ class PolicyForm(ReviewedForm):
         help_texts = {
             "name": _("Code refers to the policy by this name. A new name keeps its counters and reports."),
             "mode": _("Shadow records what it would refuse, and refuses nothing."),
-            "cost": _("What one request uses up. Empty: as the decorator says, else 1."),
             "penalty": _("Once over a limit, stay refused this long, such as 15m."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.instance.unit_costs:
+            self.initial["cost"] = self.instance.unit_costs
         names = {route.name: route.pattern for route in routes() if not route.name.startswith("admin:")}
         keys = dict.fromkeys(["user_or_ip", *config().KEYS, *_OFFERED_KEYS])
         self._offer(
@@ -148,13 +158,14 @@ class PolicyForm(ReviewedForm):
     def clean(self) -> None:
         super().clean()  # Without it, Django skips the uniqueness checks.
         data = self.cleaned_data
-        if any(name not in data for name in ("name", *SETTINGS)):
+        cost = data.pop("cost", _INVALID)  # Until it is valid: the model's own column takes no table.
+        if cost is _INVALID or any(name not in data for name in ("name", *SETTINGS) if name != "cost"):
             return
         with shown_on(self):
-            settings = {name: data[name] for name in SETTINGS}
+            settings = {name: data.get(name, cost) for name in SETTINGS}
             policy = Policy.parse(data["name"], [Limit()], **settings)
             check_keys(policy.key)
-            data.update(policy.settings())
+            data.update(columns_of(policy))
             rows = typed_limits(self.data).values()
             if all(row.is_valid() for row in rows):
                 with suppress(InvalidPolicy):  # The rows' own formset says what is wrong with them.

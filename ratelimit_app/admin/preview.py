@@ -1,12 +1,17 @@
 """The preview on a policy's form: unsaved limits over recorded traffic."""
 
+from collections import defaultdict
 from typing import Any
+
+from django.db.models import QuerySet, Sum
 
 from ..callers.users import names_of
 from ..conf import config
+from ..core.costs import REQUESTS, Units, amount_of
 from ..core.limits import BUCKETS
 from ..core.policy import ANONYMOUS, LOGIN_FAILED, Policy
 from ..core.rates import DAY
+from ..core.terms import Terms
 from ..models import RequestLog
 from ..models.usage import Outcome
 from ..policies.declared import shared_name
@@ -41,31 +46,35 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
         recorded.exclude(outcome=Outcome.STOPPED)
         .filter(requests__gt=0)
         .order_by("-time", "outcome", "-cost")
-        .values_list(*Recorded._fields[:-1], "outcome")
+        .values_list(*Recorded._fields[:-2], "outcome")
     )
     # Reversed, so that within a second the refunded come first and the refused last.
     newest = list(rows[:MAX_ROWS])
     tiers, refunds_by_status = known.snapshot.saved.tier_records, bool(current and current.policy.count)
-    traffic = []
+    traffic, units = [], _units_paid(recorded, newest[-1][0]) if newest and proposed.units else {}
     for *columns, outcome in reversed(newest):
         row = Recorded(*columns)
         is_free = outcome in (Outcome.ALLOWED, Outcome.DELAYED) and not row.cost and not refunds_by_status
+        row = row._replace(units=units.get((row.time, row.subject, row.view, row.status), ()))
         if not has_entry(row.subject):
             traffic.append(row._replace(tier=tiers.to_shown(row.tier), is_free=is_free and bool(row.asked)))
     if not traffic:
         return {}
     current = current or proposed
 
-    def overrides(subject: str) -> Any:
-        return known.overrides(current, subject)
+    def terms(subject: str) -> Terms:
+        return Terms(known.overrides(current, subject), known.renewal_of(subject))
 
-    before = refusals(current, traffic, overrides)
+    before = refusals(current, traffic, terms)
     if (typed.cost, typed.costs) != (current.policy.cost, current.policy.costs):
         traffic = [
-            row._replace(asked=proposed.cost_of_view(row.view), cost=row.cost if row.each != row.asked else 0)
+            row._replace(
+                asked=amount_of(proposed.cost_of_view(row.view), REQUESTS),
+                cost=row.cost if row.each != row.asked else 0,
+            )
             for row in traffic
         ]
-    after = refusals(proposed, traffic, overrides)
+    after = refusals(proposed, traffic, terms)
     worst = sorted(
         before | after, key=lambda subject: (-abs(after[subject] - before[subject]), -after[subject], subject)
     )[:_LISTED]
@@ -90,6 +99,19 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
         "has_caps": any(limit.in_flight for limit in typed.limits),
         "only_caps": proposed.limits_only_concurrency,
         "lacks_tiers": bool(proposed.tiers - {ANONYMOUS}) and not current.reads_user,
+        "new_units": [unit for unit in proposed.units if unit not in current.units],
         "counts_logins": LOGIN_FAILED in typed.count,
         "partial_log": config().LOG != "all",
     }
+
+
+def _units_paid(recorded: QuerySet[RequestLog], since: int) -> dict[tuple[int, str, str, int], Units]:
+    """On average, by the requests that are alike in a second. The log holds each unit in rows of its own."""
+    alike = recorded.filter(time__gte=since).values_list("time", "subject", "view", "status", "unit")
+    sums = {tuple(row[:5]): row[5:] for row in alike.annotate(n=Sum("requests"), paid=Sum("cost")).order_by()}
+    found: dict[Any, Units] = defaultdict(tuple)
+    for (*which, unit), (_none, paid) in sums.items():
+        requests, _cost = sums.get((*which, None), (0, 0))
+        if unit and requests:
+            found[tuple(which)] += ((unit, int(paid // requests)),)
+    return found

@@ -31,6 +31,7 @@ from ..usage.erasure import ERASED
 from .base import ReadOnlyAdmin
 from .blocking import Blocking
 from .notices import log_is_down, when
+from .statements import Granting, billing
 from .widgets import subject_input
 
 _PICKS_USERS = ["view_subject"] + [
@@ -58,7 +59,7 @@ def _allowed_to(*permissions: str) -> Any:
 
 
 @admin.register(models.Subject)
-class SubjectAdmin(Blocking, ReadOnlyAdmin):
+class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
     def get_urls(self) -> list[Any]:
         return [
             self.route("", "changelist", sensitive_post_parameters("who")(self.look_up)),
@@ -73,6 +74,9 @@ class SubjectAdmin(Blocking, ReadOnlyAdmin):
             ),
             self.route(
                 "forget/", "forget", self.action(self.forget), _allowed_to("view_subject", "forget_subject")
+            ),
+            self.route(
+                "grant/", "grant", self.action(self.grant), _allowed_to("view_subject", "grant_subject")
             ),
             self.route(
                 "suggest/",
@@ -137,6 +141,12 @@ class SubjectAdmin(Blocking, ReadOnlyAdmin):
                 }
                 for standing in profile.standings
             ],
+            "billing": [
+                bill
+                for standing in profile.standings
+                if any(gauge.period for gauge in standing.gauges)
+                and (bill := billing(standing.rule, profile.subject))
+            ],
             "refusals": [(when(row.time), row) for row in profile.refusals],
         }
 
@@ -166,7 +176,7 @@ class SubjectAdmin(Blocking, ReadOnlyAdmin):
             self.message_user(request, gettext("Nothing was reset: the store is down."), messages.ERROR)
             return back
         if only and (limit := counters[0].limit) and limit.period:
-            policy = f"{policy} ({limit.period.code})"
+            policy = f"{policy} ({counters[0].name.rpartition(':')[2]})"
         names = {"policy": policy, "subject": names_of([subject]).get(subject, subject)}
         self._log(request, subject, gettext("Reset %(policy)s for %(subject)s") % names)
         return back

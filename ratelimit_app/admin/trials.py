@@ -18,7 +18,7 @@ from ..policies.declared import starting_point
 from ..policies.descriptions import in_words
 from ..policies.discovery import all_declarations
 from ..policies.rows import rows
-from ..policies.states import tier_names
+from ..policies.states import limit_rows, tier_names
 from ..policies.trials import load_trials, start_trial
 from ..policies.writes import put_policy
 from ..runtime.limiter import log_is_readable
@@ -50,7 +50,8 @@ class TrialActions(EditingAdmin):
     """The part of the policies' admin that runs trials."""
 
     def begin_trial(self, request: HttpRequest, typed: Policy) -> HttpResponse:
-        start_trial(typed.name, typed.limits, request.user.get_username())
+        real = current_policy(typed.name) or typed
+        start_trial(typed.name, typed.limits, real.limits, request.user.get_username())
         self.message_user(
             request, _("The trial has begun. It refuses nothing, and the limits in force are unchanged.")
         )
@@ -102,6 +103,16 @@ class TrialActions(EditingAdmin):
                 load_trials(tier_names(), policy=row.policy).get(row.policy),
                 current_policy(row.policy),
             )
+            if (
+                "_adopt" in request.POST
+                and policy
+                and limit_rows(policy.limits, tier_names()) != row.replaces
+            ):
+                reason = _(
+                    "The limits in force were edited during the trial, and adopting it would undo that."
+                )
+                self.message_user(request, reason + " " + _("Type its limits in the form."), messages.ERROR)
+                return redirect(self.page_of(row.policy))
             row.delete()
             if "_adopt" in request.POST and trial and policy:
                 key = rows(models.Policy).filter(name=policy.name).values_list("id", flat=True).first()

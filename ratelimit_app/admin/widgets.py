@@ -13,15 +13,20 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
 from ..callers.users import find_subject, names_of
+from ..core import costs
 from ..lookup.typed import UnknownSubject, one_subject
 
 # A path can hold a comma or a space, so there they separate only what starts like a path.
 _SEPARATORS = {
     "paths": r"[\r\n]|,\s|[,; \t]+(?=/)|[ \t]+(?=\*)",
     "names": r"[\r\n,;]",
-    "lines": r"[\r\n]|,\s",
+    "lines": r"[\r\n]|,\s+(?![0-9]|[^{]*})",
     "words": r"[\r\n,]",
 }
+
+_NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,20}"
+_AMOUNT_FIRST = re.compile(rf"(?P<amount>{_NUMBER})\s*(?P<unit>[^\W\d]\w*)")
+_UNIT_FIRST = re.compile(rf"(?P<unit>\w+)\s*[=:]\s*(?P<amount>{_NUMBER})")
 
 
 class ListField(forms.CharField):
@@ -43,31 +48,68 @@ class ListField(forms.CharField):
         return str(self.prepare_value(initial) or "").split() != str(data or "").split()
 
 
-class CostsField(ListField):
-    """A table of costs, typed as a URL name and a number on each line."""
+class CostField(forms.CharField):
+    """A number of requests, or amounts of units: `1000 tokens, 2 images`, or `tokens = 1000`."""
 
-    _LINE = re.compile(r"""["']?([^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)([0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,20}),?""")
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(
+            required=False, max_length=1000, widget=forms.TextInput({"class": "vTextField"}), **kwargs
+        )
+
+    def prepare_value(self, value: Any) -> Any:
+        return costs.in_text(value) if isinstance(value, dict) else value
+
+    def clean(self, value: Any) -> int | dict[str, int] | None:
+        text = super().clean(value)
+        return _read_cost(text) if text else None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed("" if initial is None else str(self.prepare_value(initial)), data)
+
+
+class CostsField(ListField):
+    """A table of costs, typed as a URL name and a cost on each line."""
+
+    _LINE = re.compile(r"""["']?([^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)([0-9{].*?),?""")
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(holds="lines", **kwargs)
 
     def prepare_value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return "\n".join(f"{name} = {cost}" for name, cost in sorted(value.items()))
+            lines = (
+                (name, costs.in_text(cost) if isinstance(cost, dict) else cost)
+                for name, cost in value.items()
+            )
+            return "\n".join(sorted(f"{name} = {cost}" for name, cost in lines))
         return value
 
-    def clean(self, value: Any) -> dict[str, int]:  # type: ignore[override]
-        costs = {}
+    def clean(self, value: Any) -> dict[str, int | dict[str, int]]:  # type: ignore[override]
+        found = {}
         for line in super().clean(value):
             match = self._LINE.fullmatch(line[:600])
             if not match:
                 raise ValidationError(
                     _("“%s” is not a URL name and a whole number, such as search = 5.") % line[:80]
                 )
-            if match[1] in costs:
+            if match[1] in found:
                 raise ValidationError(_("“%s” has two costs.") % match[1])
-            costs[match[1]] = int(match[2].replace(",", ""))
-        return costs
+            found[match[1]] = _read_cost(match[2])
+        return found
+
+
+def _read_cost(text: str) -> int | dict[str, int]:
+    if re.fullmatch(_NUMBER, text):
+        return int(text.replace(",", ""))
+    units = {}
+    for part in re.split(r"(?<![0-9]),|,(?![0-9]{3})", text.strip("{} ")):
+        match = _AMOUNT_FIRST.fullmatch(part.strip()) or _UNIT_FIRST.fullmatch(part.strip())
+        if not match or match["unit"].lower() in units:
+            raise ValidationError(
+                _("“%s” is not a whole number, nor amounts such as 1000 tokens.") % text[:80]
+            )
+        units[match["unit"].lower()] = int(match["amount"].replace(",", ""))
+    return units
 
 
 class WithChoices(forms.Widget):

@@ -34,10 +34,18 @@ class Details(NamedTuple):
 
     @classmethod
     def of(cls, tier: object, renews: date | None = None, name: object = None) -> "Details":
-        if isinstance(renews, datetime):
-            zone = timezone.get_default_timezone()
-            renews = renews.astimezone(zone).date() if timezone.is_aware(renews) else renews.date()
-        return cls(_storable(tier, MAX_TIER), renews, _storable(name, MAX_ACCOUNT_NAME))
+        return cls(_storable(tier, MAX_TIER), as_day(renews), _storable(name, MAX_ACCOUNT_NAME))
+
+
+def as_day(day: date | None) -> date | None:
+    """A time stands for its date in TIME_ZONE."""
+    if isinstance(day, datetime):
+        return (
+            day.astimezone(timezone.get_default_timezone()).date() if timezone.is_aware(day) else day.date()
+        )
+    if day is not None and not isinstance(day, date):
+        raise TypeError(f"That must be a date, not a {type(day).__name__}.")
+    return day
 
 
 def _storable(value: object, longest: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .clock import SECOND
+from .costs import Cost, amount_of
 from .counters import CARRIED, WITNESS, Charge, Counter, Reading
 
 _tickets = random.Random()  # Not the shared generator, which a host project may seed.
@@ -14,7 +15,7 @@ if hasattr(os, "register_at_fork"):  # Not on Windows.
 
 
 def charges_for(
-    counters: Iterable[Counter], subject: str, cost: int, patience: float | None = None
+    counters: Iterable[Counter], subject: str, total: Cost, patience: float | None = None
 ) -> list[Charge]:
     """With `patience`, shapers admit only what could leave within that many seconds.
 
@@ -23,6 +24,9 @@ def charges_for(
     charges = []
     for counter in counters:
         algorithm, room = counter.algorithm, counter.room
+        cost = total if counter.counts_requests and type(total) is int else amount_of(total, counter.unit)
+        if not cost and not counter.counts_requests:
+            room -= 1  # Its true cost comes later, so something must remain.
         penalty = 0 if patience else counter.penalty
         if counter.predecessor:
             charges.append(Charge(counter.predecessor, subject, 0, 0))
@@ -59,11 +63,14 @@ def once_each(charges: Iterable[Charge], earlier: Sequence[Reading]) -> list[Cha
 
 def _strictness(charge: Charge) -> tuple[int, int, int, int]:
     """The lowest is the strictest."""
-    return charge.counter.role, charge.room, charge.counter.amount, -charge.penalty
+    has_spare = not charge.cost and not charge.counter.counts_requests
+    return charge.counter.role, charge.room + has_spare, charge.counter.amount, -charge.penalty
 
 
 def _stricter(one: Charge, other: Charge) -> Charge:
-    return replace(min(one, other, key=_strictness), cost=max(one.cost, other.cost))
+    stricter, cost = min(one, other, key=_strictness), max(one.cost, other.cost)
+    had_spare = cost and not stricter.cost and not stricter.counter.counts_requests
+    return replace(stricter, cost=cost, room=stricter.room + 1 if had_spare else stricter.room)
 
 
 def _top_ups(merged: dict[str, Charge], earlier: Sequence[Reading]) -> list[Charge]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from .clock import SECOND
+from .costs import REQUESTS
 from .digests import digest
-from .limits import Limit
+from .limits import ANY_OVERAGE, Limit
 from .policy import Policy
 from .rates import DAY, Period, Windows
 from .values import value
@@ -90,15 +91,20 @@ class Counter:
     algorithm: Algorithm
     period: Period
     windows: Windows
+    days: Windows
     amount: int
     room: int  # The most that may be used; -1 for a zero rate, which not even a cost of 0 fits.
-    name: str  # With the subject, this identifies the stored state.
+    name: str  # With the subject and any renewal date, this identifies the stored state.
     label: str  # Its name in headers.
     role: int
     penalty: int = 0  # The length of the penalty that going over it starts.
     predecessor: "Counter | None" = None  # Where this limit's usage was kept under another algorithm.
+    granted: int = 0  # What `room` holds beyond the amount and the overage.
+    is_on_trial: bool = False
     stands_for: str = ""  # For a trial's: the name of the real counter that it would replace.
 
+    unit: str = field(init=False)
+    counts_requests: bool = field(init=False)
     span: int = field(init=False)  # The period in microseconds.
     grain: int = field(init=False)  # A sliding log merges the hits of one such slice of time; 0 for none.
     group: int = field(init=False)  # Shared by a policy's counters, which are charged together or not at all.
@@ -117,20 +123,27 @@ class Counter:
         group = int(digest(f"{self.policy.mode} {self.policy.name}")[:12], 16)
         header_name = f'"{quote(self.label, safe=" :/[]<>")}"'
         window = 'qu="concurrent-requests"' if algorithm.holds_slot else f"w={self.period.seconds}"
+        unit = self.limit.unit if self.limit else REQUESTS
+        if unit != REQUESTS:
+            window += f';qu="{unit}"'
+        has_end = not self.limit or self.limit.overage != ANY_OVERAGE
+        quantity = max(0, self.room) if self.limit and self.limit.is_quota else self.amount
         derived = {
+            "unit": unit,
+            "counts_requests": unit == REQUESTS,
             "span": span,
             "grain": grain,
             "group": group,
-            "visible": self.role == ENFORCED and not algorithm.is_penalty,
+            "visible": self.role == ENFORCED and not algorithm.is_penalty and has_end,
             "on_calendar": algorithm.follows_calendar and self.period.follows_calendar,
             "is_quota": algorithm.follows_calendar and self.period.seconds >= DAY and self.role != WITNESS,
-            "key_suffix": f"}}:{self.name}",
+            "key_suffix": f"}}:{self.name}{self.windows.anchor}",
             "script_arguments": _SCRIPT_ARGUMENTS.pack(
                 algorithm.number, self.role, group, self.amount, span, grain
             ),
             "header_name": header_name,
             "header_limit": str(max(0, self.room)),
-            "header_policy": f"{header_name};q={self.amount};{window}",
+            "header_policy": f"{header_name};q={quantity};{window}",
         }
         for name, worked_out in derived.items():
             object.__setattr__(self, name, worked_out)

@@ -13,7 +13,9 @@ class Decision:
     """Whether a use may go ahead, and why."""
 
     allowed: bool = True
-    remaining: int | None = None  # Of the tightest limit; None when nothing limits the subject.
+    remaining: int | None = (
+        None  # Of the tightest limit, of requests if there is one; None when nothing limits the subject.
+    )
     retry_after: float | None = 0  # Seconds; None when it can never pass.
     delay: float = 0  # Seconds that a shaper asks the caller to wait before starting.
     readings: Sequence[Reading] = field(default=(), repr=False)
@@ -24,6 +26,16 @@ class Decision:
     retry_at: int | None = field(default=None, repr=False)  # On the store's clock.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
     blocked: bool = False  # Refused by a deny entry.
+
+    @property
+    def remaining_by_unit(self) -> dict[str, int]:
+        return {unit: reading.remaining for unit, reading in tightest_by_unit(self.readings).items()}
+
+    @property
+    def exhausted_units(self) -> tuple[str, ...]:
+        """Those that ran out."""
+        refusing = (one for one in self.readings if one.objects and one.now and one.charge.counter.visible)
+        return tuple(sorted({reading.charge.counter.unit for reading in refusing}))
 
     def after(self, seconds: float) -> "Decision":
         """The same refusal, that much later."""
@@ -49,7 +61,7 @@ class Refused(Exception):
 
 
 def judge(readings: Sequence[Reading]) -> Decision:
-    tightest, least, delay = None, None, 0
+    tightest, least, delay, of_other_unit = None, None, 0, None
     shadowed: tuple[str, ...] = ()
     for reading in readings:
         charge = reading.charge
@@ -62,12 +74,26 @@ def judge(readings: Sequence[Reading]) -> Decision:
         elif counter.visible and reading.now:
             used = reading.used + charge.cost if reading.taken else reading.used
             left = counter.room - used if used > 0 else counter.room
-            if least is None or left < least:
+            if not counter.counts_requests:
+                of_other_unit = of_other_unit or reading
+            elif least is None or left < least:
                 tightest, least = reading, left
             if counter.algorithm.shapes:
                 delay = max(delay, counter.algorithm.delay(reading))
+    if of_other_unit and not tightest:
+        tightest = tightest_by_unit(readings)[of_other_unit.charge.counter.unit]
+        least = tightest.remaining
     remaining = None if least is None else max(0, least)
     return Decision(True, remaining, 0, delay / SECOND, readings, tightest, shadowed)
+
+
+def tightest_by_unit(readings: Sequence[Reading]) -> dict[str, Reading]:
+    """For each unit, a limit that refused, or else the one with the least left."""
+    visible = [reading for reading in readings if reading.now and reading.charge.counter.visible]
+    found: dict[str, Reading] = {}
+    for reading in sorted(visible, key=lambda one: (not one.objects, one.remaining)):
+        found.setdefault(reading.charge.counter.unit, reading)
+    return found
 
 
 def would_only_queue(refusal: Decision) -> bool:

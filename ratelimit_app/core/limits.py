@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
-from .errors import InvalidPolicy, gettext_noop, require_choice, require_number
+from .costs import REQUESTS, unit_named
+from .errors import InvalidPolicy, gettext_noop, require_choice, require_number, shown
 from .rates import DAY, MAX_AMOUNT, Period, Rate, parse_rate
 
 RATE_ALGORITHMS = ("fixed_window", "sliding_log", "sliding_counter", "token_bucket", "leaky_bucket")
 ALGORITHM_NAMES = (*RATE_ALGORITHMS, "concurrency")
 BUCKETS = ("token_bucket", "leaky_bucket")
+ANY_OVERAGE = 2**50  # Beyond any use, and still exact in the store.
 MAX_IN_FLIGHT = 100_000
 MAX_WAIT_SECONDS = 30
 
@@ -22,6 +24,8 @@ class Limit:
     burst: int | None = None
     in_flight: int | None = None
     tier: str = ""
+    unit: str = REQUESTS
+    overage: int | None = None  # How much more than a quota is admitted; ANY_OVERAGE for no end.
 
     @classmethod
     def parse(
@@ -31,6 +35,8 @@ class Limit:
         burst: int | None = None,
         in_flight: int | None = None,
         tier: str = "",
+        unit: str = "",
+        overage: int | str | None = None,
     ) -> "Limit":
         algorithm = re.sub(r"[\s-]+", "_", algorithm.strip().lower())
         if not rate.strip() and not algorithm and in_flight is not None:
@@ -40,7 +46,15 @@ class Limit:
         if algorithm != "concurrency" and not rate.strip():
             raise InvalidPolicy("rate", gettext_noop("Give a rate, such as 60/min, or unlimited."))
         parsed = parse_rate(rate) if rate.strip() else None
-        return cls(rate=parsed, algorithm=algorithm, burst=burst, in_flight=in_flight, tier=tier.strip())
+        return cls(
+            rate=parsed,
+            algorithm=algorithm,
+            burst=burst,
+            in_flight=in_flight,
+            tier=tier.strip(),
+            unit=unit_named(unit) if unit.strip() else REQUESTS,
+            overage=_overage(overage),
+        )
 
     def __post_init__(self) -> None:
         if self.algorithm:
@@ -59,6 +73,12 @@ class Limit:
             require_number("burst", self.burst, 1, MAX_AMOUNT)
             if self.algorithm not in BUCKETS:
                 raise InvalidPolicy("burst", gettext_noop("Only token_bucket and leaky_bucket take a burst."))
+        if self.in_flight and self.unit != REQUESTS:
+            raise InvalidPolicy("unit", gettext_noop("A concurrency limit takes no unit."))
+        if self.overage is not None and not self.is_quota:
+            raise InvalidPolicy(
+                "overage", gettext_noop("Only a quota, a fixed window of a day or longer, takes an overage.")
+            )
         if self.rate:
             self._check_size(self.rate)
 
@@ -83,6 +103,10 @@ class Limit:
         return not self.rate and not self.in_flight
 
     @property
+    def is_quota(self) -> bool:
+        return bool(self.rate and self.rate.period.seconds >= DAY and self.algorithm in ("", "fixed_window"))
+
+    @property
     def period(self) -> Period | None:
         return self.rate.period if self.rate else None
 
@@ -101,8 +125,23 @@ class Limit:
             "algorithm": self.algorithm,
             "burst": self.burst,
             "in_flight": self.in_flight,
+            "unit": "" if self.unit == REQUESTS else self.unit,
+            "overage": "unlimited" if self.overage == ANY_OVERAGE else self.overage,
         }
-        return {name: value for name, value in named.items() if value}
+        return {name: value for name, value in named.items() if value or value == 0}
+
+
+def _overage(typed: int | str | None) -> int | None:
+    text = "" if typed is None else str(typed).strip().lower()
+    if text in ("", "unlimited"):
+        return ANY_OVERAGE if text else None
+    if (
+        not re.fullmatch(r"[0-9]{1,3}(,[0-9]{3}){1,4}|[0-9]{1,13}", text)
+        or int(text.replace(",", "")) > MAX_AMOUNT
+    ):
+        template = gettext_noop("%(value)s is not a whole number up to a trillion, nor unlimited.")
+        raise InvalidPolicy("overage", template, value=shown(typed))
+    return int(text.replace(",", ""))
 
 
 def longest_queue(rate: Rate) -> int:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from .charges import charges_for, once_each
+from .costs import REQUESTS, Cost, amount_of, as_table
 from .counters import Charge, Reading, refunds
 from .decision import BLOCKED, UNLIMITED, Decision, judge, would_only_queue
 from .engine import Engine
@@ -46,7 +47,9 @@ class Permit:
         self._objecting_trials: frozenset[str] = frozenset()  # Beyond those that the readings show.
         self.waited = 0.0
         self.ending = _WITHOUT_STATUS
-        self._true_costs: dict[str | None, int] | None = None  # By policy; None stands for all of them.
+        self._true_costs: dict[tuple[str | None, str], int] | None = (
+            None  # By policy, or None for all, and unit.
+        )
         self._is_as_charged = False  # At the end, every claim was admitted and owes just what it was charged.
 
     def reserve(self, claims: Sequence[Claim], patience: float | None = None) -> Decision:
@@ -89,10 +92,11 @@ class Permit:
     def block(self, subject: str) -> None:
         self.blocked_subject, self.decision = subject, BLOCKED
 
-    def set_true_cost(self, cost: int, policies: Iterable[str | None] = (None,)) -> None:
+    def set_true_cost(self, cost: Cost, policies: Iterable[str | None] = (None,)) -> None:
         """To be settled at the release. None stands for every policy that is not named."""
         names = [one for name in policies for one in (name, name and trial_name(name))]
-        self._true_costs = (self._true_costs or {}) | dict.fromkeys(names, cost)
+        amounts = {(name, unit): amount for name in names for unit, amount in as_table(cost).items()}
+        self._true_costs = (self._true_costs or {}) | amounts
 
     def withdraw(self, is_free: Callable[[Policy], bool]) -> None:
         """Give back at once what these policies charged, as if they had never been claimed."""
@@ -144,6 +148,9 @@ class Permit:
         found: dict[tuple[str, str], Verdict] = {}
         for index, claim in enumerate(claims):
             rule, subject, tier, asked = claim.rule, claim.subject, claim.tier, claim.cost
+            if type(asked) is not int:
+                asked = amount_of(asked, REQUESTS)
+            units = self._units_of(claim, index < len(self.claims)) if claim.units else ()
             outcome, cost = DELAYED if self.waited else ALLOWED, asked
             if not self._is_as_charged:
                 outcome = self._outcome(rule) or outcome
@@ -151,10 +158,25 @@ class Permit:
             if earlier := found.get((rule.logged_as, subject)):
                 outcome = min(outcome, earlier.outcome)
                 cost, asked = max(cost, earlier.cost), max(asked, earlier.asked)
+                units = tuple({one[0]: one for one in sorted(units + earlier.units)}.values())
             found[rule.logged_as, subject] = Verdict(
-                outcome, cost, asked, rule.logged_as, subject, tier or unknown_tier, subject in without_store
+                outcome,
+                cost,
+                asked,
+                rule.logged_as,
+                subject,
+                tier or unknown_tier,
+                subject in without_store,
+                units,
             )
         return tuple(found.values())
+
+    def _units_of(self, claim: Claim, was_admitted: bool) -> tuple[tuple[str, int, int], ...]:
+        estimates = ((unit, amount_of(claim.cost, unit)) for unit in claim.units)
+        return tuple(
+            (unit, self.price(claim.rule.policy, asked, unit) if was_admitted else 0, asked)
+            for unit, asked in estimates
+        )
 
     def _charges_for(self, claims: Sequence[Claim], patience: float | None) -> list[Charge]:
         charges = []
@@ -211,7 +233,7 @@ class Permit:
         self._objecting_trials |= {reading.charge.counter.policy.name for reading in objecting}
         return [reading.adjustment(used) for reading, used in opened]
 
-    def price(self, policy: Policy, paid: int) -> int:
+    def price(self, policy: Policy, paid: int, unit: str = REQUESTS) -> int:
         """After the release: what is owed to a policy that was paid so much up front."""
         ending, decision = self.ending, self.decision
         # Work that has run is paid for even if its answer is replaced, or password guesses would be free.
@@ -221,7 +243,7 @@ class Permit:
             return 0
         times = policy.times_charged(ending.own_status or ending.status, ending.failed_logins)
         if times and self._true_costs:
-            return self._true_costs.get(policy.name, self._true_costs.get(None, paid * times))
+            return self._true_costs.get((policy.name, unit), self._true_costs.get((None, unit), paid * times))
         return paid * times
 
     def _outcome(self, rule: Rule) -> int | None:
@@ -247,4 +269,5 @@ class Permit:
 
 
 def _objects_to_waiting(reading: Reading) -> bool:
-    return reading.objects and reading.charge.room < reading.charge.counter.room
+    counter = reading.charge.counter
+    return reading.objects and counter.algorithm.shapes and reading.charge.room < counter.room

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from .costs import Cost, as_plain, unit_named
 from .errors import InvalidPolicy, gettext_noop, require_choice, require_number, shown
 from .limits import Limit
 from .rates import MAX_AMOUNT, parse_period
@@ -48,8 +49,8 @@ class Policy:
     exclude: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
     key: tuple[str, ...] = ()  # Empty: the decorator's, else user_or_ip.
-    cost: int | None = None  # None: the decorator's, else 1.
-    costs: tuple[tuple[str, int], ...] = ()  # By pattern of URL names, in order of pattern.
+    cost: Cost | None = None  # None: the decorator's, else 1.
+    costs: tuple[tuple[str, Cost], ...] = ()  # By pattern of URL names, in order of pattern.
     mode: str = "enforce"
     on_store_failure: str = "local"
     count: tuple[str, ...] = ()
@@ -75,10 +76,10 @@ class Policy:
         for method in self.methods:
             require_choice("methods", method, METHODS)
         if self.cost is not None:
-            require_number("cost", self.cost, 0, MAX_AMOUNT)
+            _check_cost("cost", self.cost)
         _check_items("costs", tuple(pattern for pattern, _ in self.costs))
         for _, cost in self.costs:
-            require_number("costs", cost, 0, MAX_AMOUNT)
+            _check_cost("costs", cost)
         if self.penalty:
             parse_period(self.penalty, "penalty")
         for setting in _TIDY_ITEM:
@@ -97,7 +98,11 @@ class Policy:
         """Everything but the name and the limits, as models and files hold it."""
         values = {name: getattr(self, name) for name in SETTINGS}
         lists = {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
-        return values | lists | {"costs": dict(self.costs)}
+        return (
+            values
+            | lists
+            | {"cost": as_plain(self.cost), "costs": {name: as_plain(cost) for name, cost in self.costs}}
+        )
 
 
 SETTINGS = tuple(
@@ -128,6 +133,8 @@ def covers_method(methods: tuple[str, ...], method: str | None) -> bool:
 def _tidy(field: str, value: object) -> object:
     if field == "recorded_as":
         return value
+    if field == "cost":
+        return _tidy_cost(field, value)
     if field == "costs":
         return _tidy_costs(value or {})
     if field not in _TIDY_ITEM:
@@ -138,10 +145,24 @@ def _tidy(field: str, value: object) -> object:
     return tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
 
 
+def _tidy_cost(field: str, cost: object) -> object:
+    if not isinstance(cost, dict):
+        return cost
+    units = {unit_named(unit, field): amount for unit, amount in cost.items()}
+    if not units or len(units) < len(cost):
+        raise InvalidPolicy(field, gettext_noop("A table of costs names one or more units, once each."))
+    return tuple(sorted(units.items()))
+
+
+def _check_cost(field: str, cost: Cost) -> None:
+    for _unit, amount in cost if isinstance(cost, tuple) else [("", cost)]:
+        require_number(field, amount, 0, MAX_AMOUNT)
+
+
 def _tidy_costs(costs: object) -> tuple[tuple[str, object], ...]:
     if not isinstance(costs, dict):
         raise InvalidPolicy("costs", gettext_noop("%(value)s is not a table of costs."), value=shown(costs))
-    tidied = {str(pattern).strip(): cost for pattern, cost in costs.items()}
+    tidied = {str(pattern).strip(): _tidy_cost("costs", cost) for pattern, cost in costs.items()}
     if len(tidied) < len(costs):
         raise InvalidPolicy("costs", gettext_noop("A URL name has two costs."))
     return tuple(sorted(tidied.items()))
@@ -200,12 +221,12 @@ def _check_limits(limits: tuple[Limit, ...]) -> None:
             "Add a limit with no tier, for everyone whose tier is not listed. Its rate may be unlimited."
         )
         raise InvalidPolicy("limits", template)
-    seen = Counter((limit.tier, limit.period, limit.algorithm) for limit in limits)
+    seen = Counter((limit.tier, limit.unit, limit.period, limit.algorithm) for limit in limits)
     for limit in limits:
-        twins = seen[limit.tier, limit.period, limit.algorithm] > 1
+        twins = seen[limit.tier, limit.unit, limit.period, limit.algorithm] > 1
         if limit.rate and limit.algorithm:  # An unnamed algorithm could turn out to be this one.
-            twins |= (limit.tier, limit.period, "") in seen
-        if twins or (limit.rate and (limit.tier, None, "") in seen):
+            twins |= (limit.tier, limit.unit, limit.period, "") in seen
+        if twins or (limit.rate and (limit.tier, limit.unit, None, "") in seen):
             template = gettext_noop(
                 "A tier's limits contradict each other at %(limit)s: keep one limit for each period, "
                 "and no rate beside unlimited."

@@ -1,6 +1,7 @@
 """Rates and periods as people write them."""
 
 import re
+from calendar import monthrange
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, tzinfo
 from typing import NamedTuple
@@ -67,15 +68,14 @@ class Period:
     def follows_calendar(self) -> bool:
         return self.seconds % DAY == 0
 
-    def window(self, now: int, zone: tzinfo) -> Window:
-        """The fixed window that holds `now`."""
+    def window(self, now: int, zone: tzinfo, renews: date | None = None) -> Window:
+        """The fixed window that holds `now`. Months start on the day of `renews`, or else on the first."""
         if not self.follows_calendar:
             span = self.seconds * SECOND
             return Window(now - now % span, now - now % span + span)
         today = datetime.fromtimestamp(now // SECOND, zone).date()
         if self.months:
-            first = (today.year * 12 + today.month - 1) // self.months * self.months
-            edges = [date(month // 12, month % 12 + 1, 1) for month in (first, first + self.months)]
+            edges = self._months_holding(today, renews or date.min)
         else:
             days = self.seconds // DAY
             first = (today.toordinal() - 1) // days * days + 1  # Ordinal 1 is a Monday.
@@ -83,18 +83,42 @@ class Period:
         start, end = (int(datetime.combine(edge, time(), zone).timestamp()) * SECOND for edge in edges)
         return Window(start, end)
 
+    def _months_holding(self, today: date, renews: date) -> list[date]:
+        def start_in(month: int) -> date:
+            year, number = month // 12, month % 12 + 1
+            return date(year, number, min(renews.day, monthrange(year, number)[1]))
+
+        first = _month_number(today) - (_month_number(today) - self._phase(renews)) % self.months
+        if start_in(first) > today:
+            first -= self.months
+        return [start_in(first), start_in(first + self.months)]
+
+    def _phase(self, renews: date) -> int:
+        return (0 if renews == date.min else _month_number(renews)) % self.months
+
+    def anchor(self, renews: date | None) -> str:
+        """What tells windows that follow this date from others; empty if they are the calendar's."""
+        if not self.months or not renews or (renews.day == 1 and not self._phase(renews)):
+            return ""
+        return f"@{renews.day}" + (f"+{self._phase(renews)}" if self.months > 1 else "")
+
+
+def _month_number(day: date) -> int:
+    return day.year * 12 + day.month - 1
+
 
 class Windows:
     """The fixed windows of a period in a time zone. It keeps the last, because calendars are slow."""
 
-    def __init__(self, period: Period, zone: tzinfo) -> None:
-        self._period, self._zone = period, zone
+    def __init__(self, period: Period, zone: tzinfo, renews: date | None = None) -> None:
+        self.anchor = period.anchor(renews)
+        self._period, self._zone, self._renews = period, zone, renews
         self._last = Window(0, 0)
 
     def holding(self, now: int) -> Window:
         window = self._last
         if not window.start <= now < window.end:
-            window = self._last = self._period.window(now, self._zone)
+            window = self._last = self._period.window(now, self._zone, self._renews)
         return window
 
 

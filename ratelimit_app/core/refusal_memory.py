@@ -88,7 +88,7 @@ def _would_stand(reading: Reading) -> bool:
         return True
     if charge.cost > counter.room:
         return True
-    return _fades_only_with_time(counter) and charge.cost <= 1
+    return _fades_only_with_time(counter) and charge.cost <= 1 and counter.counts_requests
 
 
 def _fades_only_with_time(counter: Counter) -> bool:

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import tzinfo
+from datetime import date, tzinfo
 
 from .algorithms import ALGORITHMS, PENALTY, SLIDING_COUNTER, SLIDING_LOG
 from .algorithms.concurrency import LEASE_SECONDS
 from .clock import SECOND
+from .costs import REQUESTS, Cost
 from .counters import CARRIED, ENFORCED, SHADOW, WITNESS, Counter
-from .limits import Limit, longest_queue
+from .limits import Limit
 from .patterns import any_match
 from .policy import Policy, Trial, covers_method, trial_name
-from .rates import Period, Windows, parse_period
+from .rates import DAY, Period, Windows, parse_period
+from .terms import NO_TERMS, Terms, overridden
 from .values import value
 
-_MAX_PLANS = 1000
+_MAX_PLANS = 2000
 _ONCE_A_SLIDING_COUNTER = 10_000  # Release 1.0.0 kept the usage of larger limits in a sliding counter.
 
 
@@ -32,6 +34,9 @@ class Rule:
         self.limits_only_concurrency = all(limit.in_flight for limit in policy.limits)
         self.covers_all = policy.mode != "off" and not policy.methods and not policy.exclude
         self.tiers = frozenset(limit.tier for limit in policy.limits if limit.tier)
+        self.units = tuple(sorted({limit.unit for limit in policy.limits} - {REQUESTS}))
+        self.months = {one.period.months for one in policy.limits if one.is_quota and one.period} - {0}
+        self._days = Windows(Period(DAY), zone)
         self._plans: dict[object, tuple[Counter, ...]] = {}
 
     def covers(self, method: str | None, paths: Sequence[str]) -> bool:
@@ -45,33 +50,35 @@ class Rule:
         """The limits that apply, each with its algorithm named."""
         tier = tier if tier in self.tiers else ""
         limits = [limit.with_algorithm() for limit in self.policy.limits if limit.tier == tier]
-        for override in sorted(overrides, key=lambda limit: not limit.unlimited):
-            replaced = [limit for limit in limits if _replaces(override, limit)]
-            limits = [limit for limit in limits if limit not in replaced]
-            limits.append(_inheriting(override, replaced).with_algorithm())
-        return [limit for limit in limits if not limit.unlimited]
+        return [limit for limit in overridden(limits, overrides) if not limit.unlimited]
 
-    def counters(self, tier: str, overrides: tuple[Limit, ...] = ()) -> tuple[Counter, ...]:
-        plan = (tier, overrides) if overrides else tier
+    def counters(self, tier: str, terms: Terms = NO_TERMS) -> tuple[Counter, ...]:
+        plan = tier if terms is NO_TERMS else (tier, terms)
         counters = self._plans.get(plan)
         if counters is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            counters = self._plans[plan] = self._plan(tier, overrides)
+            counters = self._plans[plan] = self._plan(tier, terms)
         return counters
 
-    def every_counter(self, overrides: tuple[Limit, ...] = ()) -> list[Counter]:
+    def every_counter(self, terms: Terms = NO_TERMS) -> list[Counter]:
         """One for each state that a subject can have, whatever its tier has been."""
-        plans = (self.counters(tier, extra) for tier in ("", *self.tiers) for extra in ((), overrides))
+        choices = (terms._replace(overrides=()), terms)
+        plans = (self.counters(tier, choice) for tier in ("", *self.tiers) for choice in choices)
         return list({counter.name: counter for plan in plans for counter in plan}.values())
 
-    def _plan(self, tier: str, overrides: tuple[Limit, ...]) -> tuple[Counter, ...]:
-        return tuple(self._build(self.limits(tier, overrides)))
+    def _plan(self, tier: str, terms: Terms) -> tuple[Counter, ...]:
+        counters = list(self._build(self.limits(tier, terms.overrides), terms.renews))
+        longest = longest_quotas(counters)
+        topped_up = {longest[unit].name: amount for unit, amount in terms.granted if unit in longest}
+        return tuple(
+            _with_grant(counter, topped_up.get(counter.name.removesuffix(":kept"), 0)) for counter in counters
+        )
 
-    def _build(self, limits: list[Limit]) -> Iterator[Counter]:
+    def _build(self, limits: list[Limit], renews: date | None) -> Iterator[Counter]:
         penalty = parse_period(self.policy.penalty, "penalty") if self.policy.penalty else None
         for limit in limits:
-            counter = self._counter(limit, limits)
+            counter = self._counter(limit, limits, renews)
             algorithm, length = counter.algorithm, penalty.seconds * SECOND if penalty else 0
             if length and self.policy.count and algorithm.counts_cost and algorithm.refundable:
                 # The limit also holds charges that may yet be refunded, which are no cause for a penalty.
@@ -84,22 +91,25 @@ class Rule:
         if penalty and limits:
             yield self._penalty_counter(penalty)
 
-    def _counter(self, limit: Limit, limits: list[Limit]) -> Counter:
+    def _counter(self, limit: Limit, limits: list[Limit], renews: date | None) -> Counter:
         algorithm, period = ALGORITHMS[limit.algorithm], limit.period or Period(LEASE_SECONDS)
         amount = limit.rate.amount if limit.rate else limit.in_flight or 0
+        unit = "" if limit.unit == REQUESTS else f"/{limit.unit}"
         counter = Counter(
             policy=self.policy,
             limit=limit,
             algorithm=algorithm,
             period=period,
-            windows=Windows(period, self.zone),
+            windows=Windows(period, self.zone, renews if limit.is_quota else None),
+            days=self._days,
+            is_on_trial=bool(self.trial_of),
             amount=amount,
-            room=limit.burst or amount or -1,
-            name=f"{self.policy.record}:{algorithm.name}:{period.code if limit.rate else ''}",
+            room=limit.burst or amount + (limit.overage or 0) or -1,
+            name=f"{self.policy.record}:{algorithm.name}:{period.code if limit.rate else ''}{unit}",
             label=self._label(limit, limits),
             role=SHADOW if self.is_shadow else ENFORCED,
         )
-        if algorithm is SLIDING_LOG and self._was_a_sliding_counter(limit, limits):
+        if algorithm is SLIDING_LOG and not unit and self._was_a_sliding_counter(limit, limits):
             name = f"{self.policy.record}:{SLIDING_COUNTER.name}:{period.code}"
             predecessor = replace(counter, algorithm=SLIDING_COUNTER, name=name, role=CARRIED)
             return replace(counter, predecessor=predecessor)
@@ -112,6 +122,7 @@ class Rule:
             algorithm=PENALTY,
             period=length,
             windows=Windows(length, self.zone),
+            days=self._days,
             amount=1,
             room=1,
             name=f"{self.policy.record}:{PENALTY.name}:",
@@ -125,9 +136,9 @@ class Rule:
             return self.name
         if limit.period is None:
             return f"{self.name}-{limit.algorithm}"
-        if sum(other.period == limit.period for other in limits) > 1:
-            return f"{self.name}-{limit.period.code}-{limit.algorithm}"
-        return f"{self.name}-{limit.period.code}"
+        label = f"{self.name}-{limit.period.code}" + ("" if limit.unit == REQUESTS else f"-{limit.unit}")
+        twins = sum((other.period, other.unit) == (limit.period, limit.unit) for other in limits)
+        return f"{label}-{limit.algorithm}" if twins > 1 else label
 
     def _was_a_sliding_counter(self, limit: Limit, limits: list[Limit]) -> bool:
         if any(other.period == limit.period and other.algorithm == SLIDING_COUNTER.name for other in limits):
@@ -145,13 +156,13 @@ class _TrialRule(Rule):
         self.logged_as, self.trial_of = trial.logged_as, real.name
         self._real, self._code = real, trial.code
 
-    def _plan(self, tier: str, overrides: tuple[Limit, ...]) -> tuple[Counter, ...]:
-        real = {counter.name for counter in self._real.counters(tier, overrides)}
+    def _plan(self, tier: str, terms: Terms) -> tuple[Counter, ...]:
+        real = {counter.name for counter in self._real.counters(tier, terms)}
         return tuple(
             replace(one, name=f"{one.name}:{self._code}", stands_for=one.name, predecessor=None)
             if one.name in real or one.algorithm.is_penalty
             else one
-            for one in super()._plan(tier, overrides)
+            for one in super()._plan(tier, terms)
         )
 
 
@@ -162,10 +173,11 @@ class Claim:
     rule: Rule
     subject: str
     tier: str  # Empty if the rule had no need of it.
-    cost: int
+    cost: Cost
     counters: Sequence[Counter]  # Empty for a subject that is exempt.
     denied: bool = False
     has_entry: bool = False  # An allow or deny entry took the place of the limits.
+    units: tuple[str, ...] = ()  # Those, other than requests, that its policy or overrides name.
 
     def without_slots(self) -> "Claim":
         for counter in self.counters:
@@ -174,24 +186,16 @@ class Claim:
         return self
 
 
+def _with_grant(counter: Counter, amount: int) -> Counter:
+    return replace(counter, room=max(0, counter.room) + amount, granted=amount) if amount else counter
+
+
 def without_slots(counters: Iterable[Counter]) -> list[Counter]:
     """For where nothing is running, to take a slot and return it."""
     return [counter for counter in counters if not counter.algorithm.holds_slot]
 
 
-def _replaces(override: Limit, limit: Limit) -> bool:
-    if override.in_flight or limit.in_flight:
-        return bool(override.in_flight and limit.in_flight)
-    return override.unlimited or override.period == limit.period
-
-
-def _inheriting(override: Limit, replaced: list[Limit]) -> Limit:
-    """An override that names no algorithm keeps the one it replaces, and so keeps the counter."""
-    if override.algorithm or not override.rate or not replaced:
-        return override
-    old, burst = replaced[0], None
-    if ALGORITHMS[old.algorithm].shapes and override.rate.amount:
-        burst = min(old.burst or 1, longest_queue(override.rate))
-    elif old.burst and old.rate and override.rate.amount >= old.rate.amount:
-        burst = max(old.burst, override.rate.amount)  # A raise lowers nothing.
-    return replace(override, algorithm=old.algorithm, burst=burst)
+def longest_quotas(counters: Iterable[Counter]) -> dict[str, Counter]:
+    """By unit. These are what grants add to."""
+    quotas = sorted((counter for counter in counters if counter.is_quota), key=lambda counter: counter.span)
+    return {counter.unit: counter for counter in quotas}

@@ -6,8 +6,8 @@ from .counters import WITNESS, Charge, Reading, refunds
 from .policy import NO_STATUS, Policy
 from .values import value
 
-# From a policy, and what was charged up front, to what is owed.
-Price = Callable[[Policy, int], int]
+# From a policy, what was charged up front, and its unit, to what is owed.
+Price = Callable[[Policy, int, str], int]
 
 
 @value
@@ -38,11 +38,11 @@ def _adjust(parts: list[Reading], price: Price) -> Iterator[Charge]:
     """`parts` are one counter's charges: the first stage's, and any top-ups."""
     counter = parts[-1].charge.counter
     if counter.role == WITNESS:
-        if kept := price(counter.policy, max(part.charge.cost for part in parts)):
+        if kept := price(counter.policy, max(part.charge.cost for part in parts), counter.unit):
             yield parts[-1].adjustment(kept)
         return
     paid = sum(part.charge.cost for part in parts)
-    change = price(counter.policy, paid) - paid
+    change = price(counter.policy, paid, counter.unit) - paid
     if change > 0:
         yield parts[-1].adjustment(change)
     elif counter.algorithm.refundable:

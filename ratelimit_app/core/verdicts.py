@@ -20,3 +20,4 @@ class Verdict(NamedTuple):
     subject: str
     tier: str
     store_failed: bool
+    units: tuple[tuple[str, int, int], ...] = ()  # Each unit but requests, with its own cost and asked.

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponseBase
 from ..conf import config
 from ..core.clock import SECOND
 from ..core.counters import Counter, Reading
-from ..core.decision import Decision
+from ..core.decision import Decision, tightest_by_unit
 from .request_permit import RequestPermit
 
 _NAMES = {
@@ -71,8 +71,33 @@ def add_headers(permit: RequestPermit, response: object) -> None:
                 "RateLimit-Policy",
                 counter.header_policy if is_alone else _policies(decision),
             )
+    of_units: list[str] = []
+    for reading in decision.readings if tightest is not None else ():
+        if not reading.charge.counter.counts_requests:
+            of_units = _add_units(decision, response)
+            break
     if "HTTP_ORIGIN" in request.META:
-        response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names()]))
+        response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names(), *of_units]))
+
+
+def _add_units(decision: Decision, response: HttpResponseBase) -> list[str]:
+    """The tightest limit of each unit. Returns the names of the headers that it adds."""
+    added: dict[str, str] = {}
+    styles = config().HEADERS
+    for unit, reading in tightest_by_unit(decision.readings).items():
+        counter, suffix = reading.charge.counter, unit.replace("_", "-").title()
+        reset = counter.algorithm.reset_at(reading)
+        if "x-ratelimit" in styles:
+            values = (counter.header_limit, reading.remaining, -(-reset // SECOND))
+            added |= {
+                f"{name}-{suffix}": str(one) for name, one in zip(_NAMES["x-ratelimit"], values, strict=True)
+            }
+        if "draft-10" in styles and decision.tightest and unit != decision.tightest.charge.counter.unit:
+            wait = -((reading.now - reset) // SECOND)
+            response["RateLimit"] += f", {counter.header_name};r={reading.remaining};t={wait}"
+    for name, value in added.items():
+        response[name] = value
+    return list(added)
 
 
 def _policies(decision: Decision) -> str:

@@ -32,6 +32,7 @@ _TITLES = {
 }
 _WAIT = gettext_noop("Try again in %(seconds)s s.")
 _NEVER = gettext_noop("This request is above what the limit can ever admit, so waiting will not help.")
+_RAN_OUT = gettext_noop("Out of %s.")
 _DENIED = gettext_noop("Access is blocked.")
 
 
@@ -41,15 +42,21 @@ class Refusal(NamedTuple):
     status: int
     retry_after: int | None
     policies: tuple[str, ...]
+    units: tuple[str, ...] = ()  # Those that ran out, if the request met more than requests.
 
     @classmethod
     def of(cls, decision: Decision) -> "Refusal":
         wait = None if decision.retry_after is None else retry_seconds(decision.retry_after)
-        return cls(403 if decision.blocked else 503 if decision.unavailable else 429, wait, decision.violated)
+        status = 403 if decision.blocked else 503 if decision.unavailable else 429
+        for reading in decision.readings:
+            if not reading.charge.counter.counts_requests:
+                return cls(status, wait, decision.violated, decision.exhausted_units)
+        return cls(status, wait, decision.violated)
 
     def describe(self, translate: Callable[[str], str] = gettext) -> str:
         template = _DENIED if self.status == 403 else _NEVER if self.retry_after is None else _WAIT
-        return translate(template) % {"seconds": self.retry_after}
+        cause = translate(_RAN_OUT) % ", ".join(self.units) + " " if self.units else ""
+        return cause + translate(template) % {"seconds": self.retry_after}
 
 
 def refusal_response(request: HttpRequest, decision: Decision) -> HttpResponse:
@@ -107,4 +114,6 @@ def _problem(refusal: Refusal) -> bytes:
     }
     if refusal.policies:
         problem["violated-policies"] = refusal.policies
+    if refusal.units:
+        problem["exhausted-units"] = refusal.units
     return json.dumps(problem).encode()

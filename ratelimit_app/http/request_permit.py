@@ -17,7 +17,7 @@ from ..core.rules import Claim
 from ..core.settlement import Ending
 from ..policies.access import DENY
 from ..policies.catalog import Catalog
-from ..policies.request_rules import Deferred, RequestRule, Stage
+from ..policies.request_rules import Deferred, RequestRule, Stage, report_unnamed_units
 from ..runtime.limiter import limiter
 
 # Attributes of Django's own request.
@@ -77,11 +77,13 @@ class RequestPermit(Permit):
             subject = rule.subject_of(visitor)
             caller = visitor.caller(rule.named_keys, rule.reads_user) if rule.needs_identity else None
             cost = rule.cost_of(visitor.request) if rule.cost_varies else rule.cost
+            if visitor.given:
+                limiter().accounts.note(self.catalog, visitor.given)
             claims.append(self.catalog.claim(rule, subject, cost, caller, self.network))
+            if type(cost) is not int:
+                report_unnamed_units(cost, claims[-1:], rule.name)
             if rule.trial:
                 claims.append(self.catalog.trial_claim(claims[-1], rule.trial))
-        if visitor.given:
-            limiter().accounts.note(self.catalog, visitor.given)
         return claims
 
     def take_deferred(self, request: HttpRequest) -> tuple[RequestRule, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from .. import models
@@ -52,12 +53,12 @@ def _restarts(old: Policy, new: Policy) -> Iterator[str]:
         if had.keys() - has.keys():
             started |= {words: None for kind, words in has.items() if kind not in had}
     for words in started:
-        yield _("Usage starts from zero under “%s”, because its period or algorithm is new.") % words
+        yield _("Usage starts from zero under “%s”, because its period, unit or algorithm is new.") % words
 
 
 def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
     return {
-        (counter.algorithm.name, counter.period.code): in_words(counter.limit)
+        (counter.algorithm.name, f"{counter.period.code} {counter.unit}"): in_words(counter.limit)
         for counter in counters
         if counter.limit and counter.limit.rate and counter.amount
     }
@@ -65,6 +66,10 @@ def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
 
 def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
     """Of a policy that takes the name of limits in code."""
+    if not is_added and declared.is_declared(new.name):
+        yield (
+            _("Code declares “%s”. This policy will replace those limits, and any trial of them.") % new.name
+        )
     apart = [one.name_apart for one in declared.declarations() if one.name == new.name != one.name_apart]
     if apart:
         template = _("Views in this group have different rates, and this replaces them all: %s.")
@@ -93,8 +98,9 @@ def _leaving_code(old: Policy, is_switched_off: bool) -> Iterator[str]:
 
 
 def _leaving_twin(old: Policy) -> Iterator[str]:
-    if rows(models.Policy).filter(name=old.name + BY_ADDRESS, mode="enforce").exists():
-        yield _("The policy “%s” will go on refusing the same requests.") % (old.name + BY_ADDRESS)
+    names = [old.name + BY_ADDRESS, old.record + BY_ADDRESS]  # Either may have been renamed.
+    for twin in rows(models.Policy).filter(Q(name__in=names) | Q(recorded_as__in=names), mode="enforce"):
+        yield _("The policy “%s” will go on refusing the same requests.") % twin.name
 
 
 def of_tier(key: int | None, name: str | None, entry: TierEntry | None) -> list[str]:

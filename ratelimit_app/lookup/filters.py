@@ -1,9 +1,10 @@
-"""The policies, tiers and endpoints that a report can be filtered by."""
+"""The policies, tiers, endpoints and units that a report can be filtered by."""
 
 import difflib
 
 from django.utils.translation import gettext as _
 
+from ..core.costs import REQUESTS
 from ..models import HourlyUsage
 from ..policies.discovery import all_declarations, all_rules
 from ..policies.endpoints import routes
@@ -21,6 +22,8 @@ def choices(by: str) -> list[str]:
     snapshot = limiter().catalog().snapshot
     if by == "policy":
         return sorted({*all_rules(snapshot), *(one.name for one in all_declarations())})
+    if by == "unit":
+        return [REQUESTS, *sorted({unit for rule in all_rules(snapshot).values() for unit in rule.units})]
     if by == "tier":
         return sorted(snapshot.tiers)
     return sorted({route.pattern for route in routes() if not route.name.startswith("admin:")})
@@ -32,7 +35,7 @@ def known_name(by: str, text: str) -> str:
     if text in known:
         return text
     sources = (pending_log(), HourlyUsage.objects.all())
-    if text.isprintable() and any(rows.filter(**{GROUPINGS[by]: text}).exists() for rows in sources):
+    if text.isprintable() and any(rows.filter(**{GROUPINGS.get(by, by): text}).exists() for rows in sources):
         return text
     by_folded = {name.casefold(): name for name in known}
     if text.casefold() in by_folded:

@@ -8,22 +8,25 @@ from django.db.models import Q
 
 from .. import models
 from ..callers.keys import can_count
-from ..callers.subjects import network_subject
+from ..callers.subjects import NETWORK, network_subject
+from ..callers.users import names_of
 from ..core.counters import RESET, Call, Charge
 from ..policies.discovery import all_rules
 from ..policies.rows import policy_database, rows
 from ..runtime.limiter import flush_log, limiter
 from ..stores.base import StoreError
 from ..usage import erasure
+from ..usage.alerts import THRESHOLDS
 from .resets import counters_of
 
-_SETTINGS = (models.TierAssignment, models.Override, models.AccessRule, models.KnownAccount)
+_SETTINGS = (models.TierAssignment, models.Override, models.AccessRule, models.Grant, models.KnownAccount)
 _PAGE = 200
 
 
 def forget(subject: str) -> int:
     """Returns how many rows of usage named it. Raises StoreError if its counters could not be cleared."""
     flush_log()
+    names = {subject, names_of([subject]).get(subject, subject)}
     _clear_counters({subject})  # First, so that nothing is half done while the store is down.
     subjects, count = erasure.erase(subject)
     _clear_counters(subjects - {subject})
@@ -32,10 +35,8 @@ def forget(subject: str) -> int:
         for model in _SETTINGS:
             for row in rows(model).filter(Q(subject__in=[subject, entry]) | erasure.holding(subject)):
                 if row.subject == entry or f"|{subject}|" in f"|{row.subject}|":
-                    _clear_admin_log(model._meta.model_name, str(row.pk))
                     row.delete()
-        for one in subjects:
-            _clear_admin_log("subject", one)
+        _clear_admin_log(subjects, {*names, entry, entry.removeprefix(NETWORK)})
         limiter().source.announce(subjects)
     return count
 
@@ -47,17 +48,25 @@ def _clear_counters(subjects: set[str]) -> None:
             if "|" not in subject or can_count(rule.policy.key, subject) or not rule.policy.key:
                 counters = counters_of(rule, subject)
                 counters += [one.predecessor for one in counters if one.predecessor]
-                counters += [replace(one, name=f"{one.name}:warned") for one in counters if one.visible]
+                endings = [ending for _percent, ending in THRESHOLDS.values()]
+                counters += [
+                    replace(one, name=f"{one.name}:{ending}") for one in counters for ending in endings
+                ]
                 calls += [Call(RESET, [Charge(counter, subject, 0, 0)]) for counter in counters]
     for start in range(0, len(calls), _PAGE):
         if any(reading.store_failed for (reading,) in limiter().store.run_many(calls[start : start + _PAGE])):
             raise StoreError("The store is down, so its counters were not cleared. Try again.")
 
 
-def _clear_admin_log(model_name: str | None, key: str) -> None:
-    """Django's “Recent actions” would go on showing the name."""
-    if apps.is_installed("django.contrib.admin"):
-        entries = apps.get_model("admin", "LogEntry").objects
-        entries.filter(
-            content_type__app_label="ratelimit_app", content_type__model=model_name, object_id=key
-        ).delete()
+def _clear_admin_log(subjects: set[str], names: set[str]) -> None:
+    """Django's “Recent actions” would go on showing the name, even for rows that were deleted long ago."""
+    if not apps.is_installed("django.contrib.admin"):
+        return
+    entries = apps.get_model("admin", "LogEntry").objects.filter(content_type__app_label="ratelimit_app")
+    for name in names:
+        about_it = Q(object_repr__startswith=f"{name} →") | Q(
+            object_repr__in=[f"allow {name}", f"deny {name}"]
+        )
+        entries.filter(about_it).delete()
+    for subject in subjects:
+        entries.filter(content_type__model="subject", object_id=subject).delete()

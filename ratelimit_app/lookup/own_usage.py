@@ -14,7 +14,7 @@ from ..policies.request_rules import RequestRule
 from ..runtime.limiter import limiter
 from ..usage import calendar
 from ..usage.reports import Report
-from .standing import Standing, standings
+from .standing import Gauge, Standing, standings
 
 RECENT_DAYS = 30
 
@@ -88,6 +88,21 @@ def _lacks_its_value(claim: Claim) -> bool:
     return claim.subject.startswith("ip:") and any(kind_of(key).is_sent for key in claim.rule.policy.key)
 
 
+def _statement(gauge: Gauge, store_failed: bool) -> dict[str, object]:
+    if not gauge.period or not gauge.limit.rate:
+        return {}
+    start, end = gauge.period
+    included = gauge.limit.rate.amount
+    used = {"used": gauge.used, "overage": max(0, gauge.used - included - gauge.granted)}
+    allowance = {
+        "start": start.isoformat(),
+        "end": end.isoformat(),
+        "included": included,
+        "granted": gauge.granted,
+    }
+    return {**allowance, **(dict.fromkeys(used) if store_failed else used)}
+
+
 def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, object]:
     limits = [
         {
@@ -96,6 +111,8 @@ def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, ob
             "limit": gauge.capacity,
             "remaining": None if standing.store_failed else gauge.remaining,
             "reset": gauge.reset,
+            "unit": gauge.limit.unit,
+            **_statement(gauge, standing.store_failed),
         }
         for gauge in standing.gauges
     ]

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from ..callers.routes import path_spellings, resolved
+from ..core.costs import REQUESTS, amount_of, as_table, overlaid
 from ..core.patterns import glob
 from ..core.policy import Policy
 from ..policies.discovery import all_declarations, scopes_in_code
@@ -43,9 +44,12 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
                 "It has no paths or URL names, and no view names it, so only calls such as api.hit use it."
             )
             yield policy.name, message
-        dearest = max([policy.cost or 1, *dict(policy.costs).values()])
+        cost = overlaid(1, [policy.cost or 1, *dict(policy.costs).values()])
+        for unit in as_table(cost).keys() - {REQUESTS, *(limit.unit for limit in policy.limits)}:
+            yield policy.name, _("No limit counts “%s”, so that cost does nothing.") % unit
         for limit in policy.limits:
-            if limit.rate and 0 < (limit.burst or limit.rate.amount) < dearest:
+            dearest = amount_of(cost, limit.unit)
+            if limit.rate and 0 < (limit.burst or limit.rate.amount) + (limit.overage or 0) < dearest:
                 template = _("A cost of %(cost)s can never pass the limit %(rate)s.")
                 yield policy.name, template % {"cost": dearest, "rate": limit.rate.text}
 

@@ -146,6 +146,8 @@ class Replay:
                     yield f"{rule.name}: the log does not show {key}, so it was counted by address."
             if any(limit.in_flight for limit in policy.limits):
                 yield f"{rule.name}: its concurrency limit was left out."
+            for unit in rule.units:
+                yield f"{rule.name}: the log does not show {unit}, so each request cost its estimate."
             if LOGIN_FAILED in policy.count:
                 yield f"{rule.name}: the log does not show failed logins, so they were not counted."
             if not policy.paths and not policy.views:

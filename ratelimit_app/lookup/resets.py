@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from .. import models
 from ..core.charges import charges_for
 from ..core.clock import SECOND
-from ..core.counters import PEEK, RESET, Counter
+from ..core.counters import PEEK, RESET, Counter, Reading
 from ..core.rules import Rule, without_slots
 from ..runtime.limiter import limiter
 from ..stores.base import StoreError
+from ..usage.ledger import Posting, entry_of, rows_of
 
 
 def counters_of(rule: Rule, subject: str, only: str = "") -> list[Counter]:
     """With `only`, the counter of that name, and the penalty, which would keep the subject out anyway."""
-    overrides = limiter().catalog().overrides(rule, subject)
+    terms = limiter().catalog().terms(rule, subject, "")
     counters = [
-        one for each in (rule, rule.trial) if each for one in without_slots(each.every_counter(overrides))
+        one for each in (rule, rule.trial) if each for one in without_slots(each.every_counter(terms))
     ]
     if not only:
         return counters
@@ -27,19 +28,21 @@ def reset_counters(counters: Sequence[Counter], subject: str) -> None:
     """Raises StoreError. Its time is noted first, so that no worker takes the empty counters for a loss."""
     process = limiter()
     charges = charges_for(counters, subject, 0)
-    quotas = [counter for counter in counters if counter.is_quota and process.keeps_ledger()]
+    quotas = [counter for counter in counters if counter.is_quota]
 
-    def run(operation: int) -> int:
+    def run(operation: int) -> list[Reading]:
         readings = process.store.run(operation, charges)
         if any(reading.store_failed for reading in readings):
             raise StoreError("The store is down, so nothing was reset.")
-        return readings[0].now
+        return readings
 
     if not charges:
         return
     for quota in quotas:
-        process.restorer.note_reset(quota, subject, run(PEEK))
-    second, microsecond = divmod(run(RESET), SECOND)
+        process.restorer.note_reset(quota, subject, run(PEEK)[0].now)
+    cleared = run(RESET)
+    second, microsecond = divmod(cleared[0].now, SECOND)
+    _cancel_counts_of_this_instant(cleared)
     for quota in quotas:
         process.recorder.note_reset(
             models.QuotaReset(
@@ -54,3 +57,13 @@ def reset_counters(counters: Sequence[Counter], subject: str) -> None:
         process.recorder.flush()
     process.engine.refusals.forget(subject)
     process.source.announce([subject])
+
+
+def _cancel_counts_of_this_instant(cleared: Sequence[Reading]) -> None:
+    """A reset voids the counts that began before it. On a test's clock, one can begin at the same time."""
+    for reading in cleared:
+        if reading.charge.counter.is_quota and reading.used and reading.details[1] == reading.now:
+            limiter().recorder.flush()
+            entry = entry_of(reading)
+            if used := rows_of([entry.quota])[entry.quota].get(entry.began):
+                limiter().recorder.post([Posting(entry, -used, 0)])

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
+from ..core import clock
 from ..core.charges import charges_for
 from ..core.clock import SECOND
 from ..core.counters import ENFORCED, PEEK, SHADOW, Call, Reading
-from ..core.limits import Limit
+from ..core.limits import ANY_OVERAGE, Limit
 from ..core.rules import Claim, Rule
 from ..policies.catalog import Catalog
 from ..runtime.limiter import limiter
+from ..usage import calendar
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,11 @@ class Gauge:
     limit: Limit
     counter: str  # Its name, by which it is reset.
     is_overridden: bool
-    capacity: int
+    capacity: int  # With no end to its overage, what is included and granted.
     used: int
-    remaining: int
+    remaining: int | None  # None if it has no end.
+    granted: int
+    period: tuple[date, date] | None  # Of a quota.
     reset: int | None  # Unix seconds; None while nothing is used.
 
 
@@ -42,7 +47,7 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     """The counters are shown even for a subject that an entry exempts or denies."""
     calls = []
     for claim in claims:
-        counters = claim.rule.counters(claim.tier, catalog.overrides(claim.rule, claim.subject))
+        counters = catalog.counters(claim.rule, claim.subject, claim.tier)
         calls.append(Call(PEEK, charges_for(counters, claim.subject, 0)))
     return [_standing(catalog, *pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
 
@@ -50,27 +55,38 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
 def _standing(catalog: Catalog, claim: Claim, readings: list[Reading]) -> Standing:
     limiter().journal.check(readings)
     gauges, penalty_until = [], None
-    overridden = {limit.period for limit in catalog.overrides(claim.rule, claim.subject)}
+    overridden = {(limit.period, limit.unit) for limit in catalog.overrides(claim.rule, claim.subject)}
     for reading in readings:
         counter = reading.charge.counter
         if counter.limit is None:
             penalty_until = _reset(reading)
         elif counter.role in (ENFORCED, SHADOW):
-            capacity = max(0, counter.room)
-            gauges.append(
-                Gauge(
-                    counter.limit,
-                    counter.name,
-                    counter.limit.period in overridden,
-                    capacity,
-                    reading.used,
-                    reading.remaining,
-                    _reset(reading),
-                )
-            )
+            gauges.append(_gauge(reading, counter.limit, (counter.limit.period, counter.unit) in overridden))
     store_failed = any(reading.store_failed for reading in readings)
     return Standing(
         claim.rule, claim.subject, claim.tier, gauges, penalty_until, store_failed, bool(overridden)
+    )
+
+
+def _gauge(reading: Reading, limit: Limit, is_overridden: bool) -> Gauge:
+    counter, period = reading.charge.counter, None
+    has_end = limit.overage != ANY_OVERAGE
+    if counter.is_quota:
+        start, end = (
+            calendar.local(edge // SECOND).date()
+            for edge in counter.windows.holding(reading.now or clock.now())
+        )
+        period = start, end
+    return Gauge(
+        limit,
+        counter.name,
+        is_overridden,
+        max(0, counter.room) if has_end else counter.amount + counter.granted,
+        reading.used,
+        reading.remaining if has_end else None,
+        counter.granted,
+        period,
+        _reset(reading),
     )
 
 

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.utils import translation
 
 from ..callers.routes import path_spellings, resolved
+from ..core.costs import in_text
 from ..policies.discovery import decorations_of
 from ..policies.request_rules import RequestRule
 from ..runtime.limiter import limiter
@@ -16,7 +17,7 @@ class Match(NamedTuple):
     """A rule that covers a request, and what the request costs it."""
 
     rule: RequestRule
-    cost: int | None  # None if a function says.
+    cost: str | None  # In words; None if a function says.
 
 
 def matching_rules(method: str, url: str) -> list[Match]:
@@ -34,4 +35,4 @@ def matching_rules(method: str, url: str) -> list[Match]:
         ):
             rules.append(rule)
     view = match.view_name if match else ""
-    return [Match(rule, None if rule.cost_function else rule.cost_of_view(view)) for rule in rules]
+    return [Match(rule, None if rule.cost_function else in_text(rule.cost_of_view(view))) for rule in rules]

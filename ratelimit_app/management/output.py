@@ -1,15 +1,22 @@
 """Tables and progress bars for the commands."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from typing import Any
 
 from django.core.management import CommandError
+from django.core.management.base import OutputWrapper
 from tqdm import tqdm
 
 from ..lookup.filters import UnknownName
 from ..lookup.typed import UnknownSubject
 from ..stores.base import StoreError
+from ..usage import calendar
+from ..usage.reports import as_csv
+
+FORMATS = ("table", "csv", "json")
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -44,3 +51,24 @@ def as_command_error() -> Iterator[None]:
         yield
     except (UnknownSubject, UnknownName, StoreError) as error:
         raise CommandError(error) from None
+
+
+def midnight_of(text: str) -> int:
+    try:
+        return calendar.midnight(date.fromisoformat(text.strip()))
+    except (ValueError, OverflowError):
+        raise CommandError(f"{text!r} is not a date such as 2026-01-31.") from None
+
+
+def write_rows(out: OutputWrapper, form: str, header: list[str], rows: Iterable[dict[str, object]]) -> None:
+    """CSV and JSON are written a row at a time, however many there are."""
+    if form == "table":
+        out.write(table(header, (row.values() for row in rows)))
+    elif form == "csv":
+        for line in as_csv(header, rows):
+            out.write(line, ending="")
+    else:
+        out.write("[", ending="")
+        for index, row in enumerate(rows):
+            out.write(f"{',' if index else ''}\n  {json.dumps(row)}", ending="")
+        out.write("\n]")

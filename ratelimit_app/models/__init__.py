@@ -1,5 +1,5 @@
 from .counters import CounterState
-from .customers import AccessRule, KnownAccount, Override, Subject, TierAssignment
+from .customers import AccessRule, Grant, KnownAccount, Override, Subject, TierAssignment
 from .history import EditLock, Revision
 from .policies import Change, Limit, Policy, Simulation, Tier, Trial
 from .usage import (
@@ -9,6 +9,7 @@ from .usage import (
     PendingBatch,
     QuotaReset,
     QuotaUse,
+    Receipt,
     RecentUsage,
     ReportDay,
     RequestLog,
@@ -20,6 +21,7 @@ __all__ = [
     "CounterState",
     "DailyUsage",
     "EditLock",
+    "Grant",
     "HourlyUsage",
     "KnownAccount",
     "Limit",
@@ -29,6 +31,7 @@ __all__ = [
     "Policy",
     "QuotaReset",
     "QuotaUse",
+    "Receipt",
     "RecentUsage",
     "ReportDay",
     "RequestLog",

@@ -1,6 +1,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from ..core.costs import MAX_UNIT
+from ..core.policy import MAX_NAME
 from .fields import MAX_ACCOUNT_NAME, MAX_SUBJECT, MAX_TIER, ExactCharField
 from .policies import LimitFields, Policy, Tier
 
@@ -19,6 +21,12 @@ class TierAssignment(Expiring):
         "auth.Group", models.CASCADE, null=True, blank=True, related_name="+", verbose_name=_("group")
     )
     tier = models.ForeignKey(Tier, models.PROTECT, related_name="assignments", verbose_name=_("tier"))
+    renews = models.DateField(
+        _("renews"),
+        null=True,
+        blank=True,
+        help_text=_("A day on which the subject's monthly quotas start afresh."),
+    )
 
     class Meta:
         verbose_name = _("tier assignment")
@@ -81,6 +89,22 @@ class KnownAccount(models.Model):
         default_permissions = ()
 
 
+class Grant(models.Model):
+    """More of a quota, for the period that holds its time."""
+
+    policy = ExactCharField(max_length=MAX_NAME)  # The name that it is recorded under.
+    subject = ExactCharField(max_length=MAX_SUBJECT, db_index=True)
+    unit = models.CharField(max_length=MAX_UNIT)
+    amount = models.BigIntegerField()
+    time = models.BigIntegerField()  # In microseconds.
+    receipt = models.CharField(max_length=32, null=True, unique=True)  # A digest of its idempotency key.
+    note = models.CharField(max_length=500, blank=True)
+    who = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+
 class Subject(TierAssignment):
     """Gives the subject page its permissions and its place in the admin."""
 
@@ -89,6 +113,7 @@ class Subject(TierAssignment):
         default_permissions = ("view",)
         permissions = [
             ("reset_subject", "Can reset a subject's counters"),
+            ("grant_subject", "Can grant a subject more of a quota"),
             ("forget_subject", "Can erase a subject"),
         ]
         verbose_name = _("subject")

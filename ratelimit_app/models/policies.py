@@ -1,6 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from ..core.costs import MAX_UNIT
 from ..core.policy import MAX_NAME
 from .fields import MAX_SUBJECT, MAX_TIER, ExactCharField
 
@@ -49,6 +50,9 @@ class Policy(models.Model):
     methods = models.JSONField(_("methods"), default=list, blank=True)
     key = models.JSONField(_("count by"), default=list, blank=True)
     cost = models.PositiveBigIntegerField(_("cost"), null=True, blank=True)
+    unit_costs = models.JSONField(
+        null=True, blank=True, editable=False
+    )  # In place of `cost`, if that is a table.
     costs = models.JSONField(_("cost by URL name"), default=dict, null=True, blank=True)
     count = models.JSONField(_("charge only for"), default=list, blank=True)
     penalty = models.CharField(_("penalty"), max_length=50, blank=True)
@@ -77,12 +81,14 @@ class LimitFields(models.Model):
     algorithm = models.CharField(_("algorithm"), max_length=20, blank=True, choices=ALGORITHMS)
     burst = models.PositiveBigIntegerField(_("burst"), null=True, blank=True)
     in_flight = models.PositiveIntegerField(_("in flight"), null=True, blank=True)
+    unit = models.CharField(_("unit"), max_length=MAX_UNIT, blank=True, default="", db_default="")
+    overage = models.CharField(_("overage"), max_length=20, blank=True, default="", db_default="")
 
     class Meta:
         abstract = True
 
 
-LIMIT_FIELDS = ("rate", "algorithm", "burst", "in_flight")
+LIMIT_FIELDS = ("rate", "algorithm", "burst", "in_flight", "unit", "overage")
 
 
 class Limit(LimitFields):
@@ -105,6 +111,7 @@ class Trial(models.Model):
     policy = ExactCharField(max_length=MAX_NAME, unique=True)
     code = models.CharField(max_length=10)
     limits = models.JSONField()
+    replaces = models.JSONField()  # The limits that were in force when it began.
     time = models.BigIntegerField()  # Of its start, in Unix seconds.
     who = models.CharField(max_length=200)
 

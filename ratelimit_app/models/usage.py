@@ -7,8 +7,11 @@ from django.utils.translation import gettext_lazy as _
 
 from ..conf import config
 from ..core import verdicts
+from ..core.costs import MAX_UNIT
 from ..core.policy import MAX_NAME
 from .fields import MAX_ROUTE, MAX_SUBJECT, MAX_TIER, ExactCharField
+
+MAX_COUNTER = MAX_NAME + 80
 
 
 def usage_database() -> str:
@@ -49,6 +52,8 @@ class Usage(models.Model):
     store_failed = models.BooleanField(_("store failed"))
     requests = models.BigIntegerField(_("requests"))
     cost = models.BigIntegerField(_("cost"))
+    # Null for requests, so that adding it rewrote no table. A row for another unit holds only a cost.
+    unit = models.CharField(_("unit"), max_length=MAX_UNIT, null=True)
     wait_ms = models.BigIntegerField(_("wait (ms)"))
 
     objects = UsageManager()
@@ -136,25 +141,45 @@ class QuotaUse(models.Model):
     """A row of the ledger. Its times are microseconds on the store's clock."""
 
     subject = ExactCharField(max_length=MAX_SUBJECT)
-    counter = ExactCharField(max_length=MAX_NAME + 50)
-    end = models.BigIntegerField(db_index=True)  # Of the window.
+    counter = ExactCharField(max_length=MAX_COUNTER)
+    day = models.BigIntegerField()
+    start = models.BigIntegerField()  # Of the window.
+    end = models.BigIntegerField()
     began = models.BigIntegerField()  # The store's count that took these charges.
+    included = models.BigIntegerField()  # The quota's amount at the time.
     used = models.BigIntegerField()
+    time = models.BigIntegerField()  # Of the last charge.
 
     objects = UsageManager()
 
     class Meta:
         default_permissions = ()
+        indexes = [models.Index(fields=["counter", "end"], name="ratelimit_quota_window")]
         constraints = [
-            models.UniqueConstraint(name="ratelimit_quota_use", fields=["subject", "counter", "end", "began"])
+            models.UniqueConstraint(
+                name="ratelimit_quota_use",
+                fields=["subject", "counter", "day", "start", "end", "began", "included"],
+            )
         ]
+
+
+class Receipt(models.Model):
+    """A digest of an idempotency key that api.record has seen."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    time = models.BigIntegerField(db_index=True)
+
+    objects = UsageManager()
+
+    class Meta:
+        default_permissions = ()
 
 
 class QuotaReset(models.Model):
     """Usage from before this time is not restored to the subject's counters."""
 
     policy = ExactCharField(max_length=MAX_NAME)
-    counter = ExactCharField(max_length=MAX_NAME + 50, default="", db_default="")  # Empty for all of them.
+    counter = ExactCharField(max_length=MAX_COUNTER, default="", db_default="")  # Empty for all of them.
     subject = ExactCharField(max_length=MAX_SUBJECT, db_index=True)
     time = models.BigIntegerField(db_index=True)
     microsecond = models.IntegerField(db_default=0, default=0)

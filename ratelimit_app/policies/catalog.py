@@ -1,17 +1,23 @@
 """All that this process knows of the configuration, and what it means for one subject."""
 
 from collections.abc import Collection, Iterator, Sequence
+from datetime import date
 from typing import NamedTuple
 
+from ..callers.accounts import Details
 from ..callers.identity import Caller
 from ..callers.subjects import ADDRESSES, USER
 from ..conf import config
+from ..core import clock
 from ..core.addresses import parse_address
+from ..core.costs import REQUESTS, Cost
+from ..core.counters import Counter
 from ..core.error_log import log_error
 from ..core.errors import gettext_noop
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS
-from ..core.rules import Claim, Rule
+from ..core.rules import Claim, Rule, longest_quotas
+from ..core.terms import NO_TERMS, Terms
 from .access import ALLOW, DENY
 from .customers import Customers, unexpired
 from .document import Document
@@ -22,6 +28,9 @@ POLICIES = ""
 EVERYTHING = "*"
 GROUPS = "**"  # Any user's memberships.
 _SUBJECTS_IN_A_STEP = 500
+
+
+Unsaved = dict[str, tuple[Details, int]]  # What requests have just said of accounts, each with its time.
 
 
 class Tier(NamedTuple):
@@ -42,13 +51,14 @@ _NOT_NEEDED = Tier("", "")
 class Catalog:
     """The policies, and each customer's assignments, overrides and entries."""
 
-    def __init__(self) -> None:
+    def __init__(self, unsaved: Unsaved | None = None) -> None:
+        self._unsaved = {} if unsaved is None else unsaved
         self.snapshot = Snapshot(Saved(Document()))
         self.customers = Customers()
         self.memberships = Memberships()
 
     def claim(
-        self, rule: Rule, subject: str, cost: int, caller: Caller | None, network: str = "", tier: str = ""
+        self, rule: Rule, subject: str, cost: Cost, caller: Caller | None, network: str = "", tier: str = ""
     ) -> Claim:
         """`caller` is None if the rule has no need to know. `network` is the entry for the address."""
         customers = self.customers
@@ -56,16 +66,50 @@ class Catalog:
             tier = self.tier_of(subject, caller).name
         access = self.access_of(subject, caller, network) if network or customers.access.entries else ""
         if access:
-            return Claim(rule, subject, tier, cost, (), access == DENY, has_entry=True)
-        overrides = () if customers.overrides.is_empty else self.overrides(rule, subject)
-        return Claim(rule, subject, tier, cost, rule.counters(tier, overrides))
+            return Claim(rule, subject, tier, cost, (), access == DENY, True, rule.units)
+        if customers.overrides.is_empty and customers.grants.is_empty and not rule.months:
+            return Claim(rule, subject, tier, cost, rule.counters(tier), False, False, rule.units)
+        terms, units = self.terms(rule, subject, tier), rule.units
+        if terms.overrides:
+            units = tuple(sorted({*units, *(limit.unit for limit in terms.overrides)} - {REQUESTS}))
+        return Claim(rule, subject, tier, cost, rule.counters(tier, terms), False, False, units)
 
     def trial_claim(self, real: Claim, trial: Rule) -> Claim:
-        """The same use, subject, tier and overrides, under the limits on trial."""
-        counters = (
-            () if real.has_entry else trial.counters(real.tier, self.overrides(real.rule, real.subject))
-        )
-        return Claim(trial, real.subject, real.tier, real.cost, counters)
+        """The same use, subject, tier and terms, under the limits on trial."""
+        terms = self.terms(real.rule, real.subject, real.tier, bool(trial.months))
+        counters = () if real.has_entry else trial.counters(real.tier, terms)
+        return Claim(trial, real.subject, real.tier, real.cost, counters, units=trial.units)
+
+    def counters(self, rule: Rule, subject: str, tier: str) -> tuple[Counter, ...]:
+        """Whether or not an entry takes their place."""
+        return rule.counters(tier, self.terms(rule, subject, tier))
+
+    def terms(self, rule: Rule, subject: str, tier: str, needs_date: bool = False) -> Terms:
+        overrides = () if self.customers.overrides.is_empty else self.overrides(rule, subject)
+        renews = self.renewal_of(subject) if rule.months or overrides or needs_date else None
+        if renews and rule.months == {1} and not overrides and not needs_date:
+            renews = date(2000, 1, renews.day)  # Only the day matters, so all subjects share 31 plans.
+        grants = self.customers.grants.get(subject)
+        if not overrides and not renews and not grants:
+            return NO_TERMS
+        terms, granted = Terms(overrides, renews), []
+        for unit, counter in longest_quotas(rule.counters(tier, terms)).items() if grants else ():
+            start, end = counter.windows.holding(clock.now())
+            own = (one for one in grants if (one.policy, one.unit) == (rule.policy.record, unit))
+            granted.append((unit, sum(one.amount for one in own if start <= one.time < end)))
+        return terms._replace(granted=tuple(granted)) if granted else terms
+
+    def renewal_of(self, subject: str) -> date | None:
+        """An assignment's date wins over an account's."""
+        for holder in _holders(subject):
+            assigned = self.customers.assignments.get(holder)
+            if renews := (assigned[0].renews if assigned else None) or self.details_of(holder).renews:
+                return renews
+        return None
+
+    def details_of(self, subject: str) -> Details:
+        unsaved = self._unsaved.get(subject)
+        return unsaved[0] if unsaved else self.customers.details_of(subject)
 
     def tier_of(self, subject: str, caller: Caller | None) -> Tier:
         """The first of: an assignment to what is counted, the account's tier, and the caller's own."""

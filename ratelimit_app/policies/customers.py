@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import date, datetime
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import models
 from ..callers.accounts import Details
@@ -21,10 +21,24 @@ class Assignment(NamedTuple):
 
     until: int
     tier_id: int
+    renews: date | None
 
     @classmethod
-    def parse(cls, until: str, tier_id: str) -> "Assignment":
-        return cls(int(until or 0), int(tier_id))
+    def parse(cls, until: str, tier_id: str, renews: str) -> "Assignment":
+        return cls(int(until or 0), int(tier_id), date.fromisoformat(renews) if renews else None)
+
+
+class Grant(NamedTuple):
+    """`time` is in microseconds."""
+
+    policy: str
+    unit: str
+    time: int
+    amount: int
+
+    @classmethod
+    def parse(cls, policy: str, unit: str, time: str, amount: str) -> "Grant":
+        return cls(policy, unit, int(time), int(amount))
 
 
 class Override(NamedTuple):
@@ -35,27 +49,29 @@ class Override(NamedTuple):
     limit: Limit | None
 
     @classmethod
-    def parse(cls, until: str, policy_id: str, rate: str, algorithm: str, *numbers: str) -> "Override":
-        burst, in_flight = (int(number) if number else None for number in numbers)
-        return cls(int(until or 0), int(policy_id), override_limit(rate, algorithm, burst, in_flight))
+    def parse(cls, until: str, policy_id: str, *columns: str) -> "Override":
+        rate, algorithm, burst, in_flight, unit, overage = columns
+        numbers = (int(number) if number else None for number in (burst, in_flight))
+        return cls(int(until or 0), int(policy_id), override_limit(rate, algorithm, *numbers, unit, overage))
 
 
 class Customers:
     """What has been set for single subjects and networks."""
 
     def __init__(self) -> None:
-        self.assignments = Table(models.TierAssignment, ("until", "tier_id"), Assignment.parse)
+        self.assignments = Table(models.TierAssignment, ("until", "tier_id", "renews"), Assignment.parse)
         self.overrides = Table(models.Override, ("until", "policy_id", *LIMIT_FIELDS), Override.parse)
         self.accounts = Table(models.KnownAccount, Details._fields, _parse_details)
+        self.grants = Table(models.Grant, Grant._fields, Grant.parse)
         self.access = AccessList()
-        self._tables = (self.assignments, self.overrides, self.accounts)
+        self._tables = (self.assignments, self.overrides, self.accounts, self.grants)
 
     @property
     def is_whole(self) -> bool:
         return all(table.is_whole for table in self._tables)
 
     def tier_id_of(self, subject: str) -> int | None:
-        for until, tier_id in self.assignments.get(subject):
+        for until, tier_id, _renews in self.assignments.get(subject):
             if not until or until > clock.now():
                 return tier_id
         return None
@@ -94,9 +110,11 @@ def _parse_details(tier: str, renews: str, name: str) -> Details:
     return Details(tier, date.fromisoformat(renews) if renews else None, name)
 
 
-def override_limit(rate: str, algorithm: str, burst: int | None, in_flight: int | None) -> Limit | None:
+def override_limit(*columns: Any) -> Limit | None:
+    """From the columns of LIMIT_FIELDS."""
+    rate = columns[0]
     try:
-        return Limit.parse(rate, algorithm, burst, in_flight)
+        return Limit.parse(**dict(zip(LIMIT_FIELDS, columns, strict=True)))
     except InvalidPolicy as fault:
         log_error("An override of %r is invalid and is ignored: %s", rate, fault)
         return None

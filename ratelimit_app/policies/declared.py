@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..core.costs import overlaid
 from ..core.digests import digest
 from ..core.policy import MAX_NAME, Policy
 
@@ -26,7 +27,9 @@ class Declaration:
         own, name = self.policy.limits[0], self.name
         others = (one for one in _by_group.get(self.group, ()) if one.has_limit and one.name == name)
         if self.has_limit and any(
-            one.policy.limits[0].period == own.period and one.policy.limits[0] != own for one in others
+            (one.policy.limits[0].period, one.policy.limits[0].unit) == (own.period, own.unit)
+            and one.policy.limits[0] != own
+            for one in others
         ):
             return fitted(f"{name}[{own.rate.text if own.rate else own.in_flight or 'unlimited'}]")
         return name
@@ -97,7 +100,19 @@ def declared_policies() -> dict[str, Policy]:
             default = declaration.policy
             earlier = policies.get(declaration.name)
             limits = earlier.limits if earlier else ()
-            limits += tuple(new for new in default.limits if all(new.period != old.period for old in limits))
+            limits += tuple(
+                new
+                for new in default.limits
+                if all((new.period, new.unit) != (old.period, old.unit) for old in limits)
+            )
             rated = tuple(limit for limit in limits if not limit.unlimited) or limits
-            policies[declaration.name] = replace(earlier or default, name=declaration.name, limits=rated)
+            costs = [one.cost for one in (earlier, default) if one and one.cost is not None]
+            cost = (
+                overlaid(costs[0], costs)
+                if any(isinstance(one, tuple) for one in costs)
+                else (earlier or default).cost
+            )
+            policies[declaration.name] = replace(
+                earlier or default, name=declaration.name, limits=rated, cost=cost
+            )
     return policies

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from ..callers.identity import imported, is_async
 from ..callers.keys import DEFAULT_KEY, check_keys, function_key
 from ..callers.routes import path_spellings
+from ..core.costs import REQUESTS, Cost, amount_of, as_plain, checked_cost
 from ..core.digests import digest
 from ..core.error_log import log_host_error
 from ..core.errors import InvalidPolicy
@@ -17,7 +18,7 @@ from ..core.limits import Limit
 from ..core.policy import Policy, covers_method
 from ..core.values import value
 from . import declared
-from .request_rules import CostFunction, RequestRule, SavedRules, checked_cost, report_missing
+from .request_rules import CostFunction, RequestRule, SavedRules, report_missing
 
 GroupFunction = Callable[[str, HttpRequest], object]
 KeyArgument = str | Sequence[str] | GroupFunction | None
@@ -33,6 +34,8 @@ class Shape(NamedTuple):
     algorithm: str
     burst: int | None
     in_flight: int | None
+    unit: str
+    overage: int | str | None
 
 
 @value
@@ -54,7 +57,7 @@ class Decoration:
         rate: RateArgument,
         method: str | Iterable[str | None],
         block: bool,
-        cost: int | CostFunction,
+        cost: object,
         shape: Shape,
         options: Mapping[str, object],
     ) -> None:
@@ -62,7 +65,7 @@ class Decoration:
         self._block, self._shape = block, shape
         self._key_function = _function("key", key)
         self._rate_function = _function("rate", rate)
-        self._cost = _function("cost", cost) or checked_cost(cost)
+        self._cost: Cost | CostFunction = _function("cost", cost) or checked_cost(cost)
         self.chooses_rate = self._rate_function is not None
         self._has_limit = not self.chooses_rate and (rate is not None or shape.in_flight is not None)
         self._names_policy = not self._has_limit and not self.chooses_rate
@@ -75,10 +78,14 @@ class Decoration:
             [self._limit(rate) if self._has_limit else Limit()],
             key=() if self._key_function else key or DEFAULT_KEY,
             methods=[name for name in ([method] if isinstance(method, str) else method or ()) if name],
-            cost=None if callable(self._cost) or cost == 1 else cost,
+            cost=None if callable(self._cost) or cost == 1 else as_plain(self._cost),
             **{name: value for name, value in options.items() if value},
         )
         check_keys(self._policy.key)
+        if shape.unit.strip().lower() not in ("", REQUESTS) and isinstance(cost, int) and cost != 1:
+            raise InvalidPolicy(
+                "cost", f"A number is requests. For this limit, write cost={{{shape.unit!r}: {cost}}}."
+            )
         key_name = _function_name(key) if self._key_function else "+".join(self._policy.key)
         self._variant = " ".join([key_name, *sorted(self._policy.methods), *self._policy.count])
         if not block:
@@ -93,6 +100,27 @@ class Decoration:
         declaration = declared.Declaration(group, self._variant, policy, self._has_limit, self._names_policy)
         declared.declare(declaration)
         return declaration
+
+    def check_beside(self, other: "Decoration") -> None:
+        """Stacked decorators that share a counter charge it the higher cost, against the stricter limit."""
+        if (self.group, self._variant) != (other.group, other._variant) or not (
+            self._has_limit and other._has_limit
+        ):
+            return
+        own, theirs = (one._policy.limits[0].with_algorithm() for one in (self, other))
+        if not own.rate or (own.period, own.algorithm, own.unit) != (
+            theirs.period,
+            theirs.algorithm,
+            theirs.unit,
+        ):
+            return
+        cost = 0 if callable(other._cost) else amount_of(other._cost, own.unit)
+        if 0 < (own.burst or own.rate.amount) + (own.overage or 0) < cost:
+            raise InvalidPolicy(
+                "cost",
+                f"These decorators share a counter, and a cost of {cost} never fits {own.rate.text}. "
+                'Give the second its own unit, such as unit="tokens".',
+            )
 
     def rule_for(self, default_group: str, saved: SavedRules, request: HttpRequest) -> RequestRule | None:
         """The rule that covers this request, if any."""
@@ -161,7 +189,7 @@ class Decoration:
         if isinstance(rate, tuple):
             amount, seconds = rate
             rate = f"{amount}/{seconds}"
-        return Limit.parse("" if rate is None else str(rate), *self._shape)
+        return Limit.parse("" if rate is None else str(rate), **self._shape._asdict())
 
 
 def _per_second(rule: RequestRule) -> float:

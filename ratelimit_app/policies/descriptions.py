@@ -3,7 +3,8 @@
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from ..core.limits import Limit
+from ..core.costs import REQUESTS
+from ..core.limits import ANY_OVERAGE, Limit
 from ..core.rates import Period
 
 
@@ -13,14 +14,17 @@ def in_words(limit: Limit) -> str:
         return _("At most %(count)s running at once") % {"count": f"{limit.in_flight:,}"}
     rate = limit.rate
     if rate is None:
-        return _("Unlimited")
-    if rate.amount == 0:
+        return _("Unlimited") if limit.unit == REQUESTS else _("Unlimited %s") % limit.unit
+    if rate.amount == 0 and not limit.overage:
         return _("Nothing is admitted")
     burst, on_calendar = limit.burst or rate.amount, limit.algorithm == "fixed_window"
+    fixed = _("%(amount)s per %(period)s, starting afresh by the clock")
+    if rate.period.months:
+        fixed = _("%(amount)s per %(period)s, starting afresh by the renewal date or the calendar")
+    elif rate.period.follows_calendar:
+        fixed = _("%(amount)s per %(period)s, starting afresh by the calendar")
     template = {
-        "fixed_window": _("%(amount)s per %(period)s, starting afresh by the calendar")
-        if rate.period.follows_calendar
-        else _("%(amount)s per %(period)s, starting afresh by the clock"),
+        "fixed_window": fixed,
         "sliding_log": _("%(amount)s in any %(period)s"),
         "sliding_counter": _("About %(amount)s in any %(period)s"),
         "token_bucket": _("Up to %(burst)s at once, refilling at %(amount)s per %(period)s"),
@@ -28,11 +32,17 @@ def in_words(limit: Limit) -> str:
             "Spaced out to %(amount)s per %(period)s; %(burst)s accepted at once, waiting up to %(wait)s s"
         ),
     }[limit.algorithm]
+    unit = "" if limit.unit == REQUESTS else f" {limit.unit}"
+    if limit.overage == ANY_OVERAGE:
+        template += _(", then any amount as overage")
+    elif limit.overage:
+        template += _(", then up to %(overage)s more as overage")
     return template % {
-        "amount": f"{rate.amount:,}",
+        "overage": f"{limit.overage or 0:,}",
+        "amount": f"{rate.amount:,}{unit}",
         "period": _period(rate.period if on_calendar else Period(rate.period.seconds)),
         "burst": f"{burst:,}",
-        "wait": f"{(burst - 1) * rate.period.seconds / rate.amount:.3g}",
+        "wait": f"{(burst - 1) * rate.period.seconds / (rate.amount or 1):.3g}",
     }
 
 

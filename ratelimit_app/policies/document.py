@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import tomli_w
 
 from ..callers.keys import check_keys
+from ..core.costs import REQUESTS, as_table
 from ..core.errors import InvalidPolicy, require_number, shown
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy, require_name
@@ -28,7 +29,16 @@ _KINDS = {
     dict: "a table",
 }
 _TIER = {"default": bool, "rank": int, "groups": list}
-_LIMIT = {"tier": str, "rate": str, "algorithm": str, "burst": int, "in_flight": int}
+_LIMIT = {
+    "tier": str,
+    "rate": str,
+    "algorithm": str,
+    "burst": int,
+    "in_flight": int,
+    "unit": str,
+    "overage": int,
+}
+_ALSO = {"cost": dict, "overage": str}  # A second kind that these take.
 _POLICY = dict.fromkeys(("paths", "views", "exclude", "methods", "key", "count", "limits"), list) | {
     "cost": int,
     "costs": dict,
@@ -146,6 +156,12 @@ def _policy(name: str, entry: Any) -> Policy:
     with _at(place):
         policy = Policy.parse(name, limits, **entry)
         check_keys(policy.key)
+    units = {REQUESTS, *(limit.unit for limit in policy.limits)}
+    for view, cost in policy.costs:
+        if units.isdisjoint(as_table(cost)):
+            raise BadPolicyFile(
+                f"{place}.costs: no limit counts the units of {shown(view)}. Put a name with dots in quotes."
+            )
     return policy
 
 
@@ -168,7 +184,7 @@ def _checked(entry: Any, kinds: dict[str, type], place: str) -> dict[str, Any]:
             )
             raise BadPolicyFile(f"{here}: unknown key.{guess} Keys here: {', '.join(kinds)}.")
         checked[key] = [value] if kinds[key] is list and isinstance(value, str) else value
-        if type(checked[key]) is not kinds[key]:
+        if type(checked[key]) not in (kinds[key], _ALSO.get(key)):
             raise BadPolicyFile(f"{here}: must be {_KINDS[kinds[key]]}, not {shown(value)}.")
     return checked
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from .catalog import EVERYTHING, Catalog
+from .catalog import EVERYTHING, Catalog, Unsaved
 from .memberships import Memberships
 from .rows import policy_database
 
@@ -22,9 +22,10 @@ class _Undo(NamedTuple):
 class InlineSource:
     """Reads everything again, on the caller's own connection, at the first use after an edit."""
 
-    def __init__(self, on_change: Callable[[Collection[str] | None], None]) -> None:
+    def __init__(self, unsaved: Unsaved, on_change: Callable[[Collection[str] | None], None]) -> None:
         self._on_change = on_change
-        self._catalog = Catalog()
+        self._unsaved = unsaved
+        self._catalog = Catalog(unsaved)
         self._edited = True
         self._undo: list[_Undo] = []
 
@@ -82,7 +83,7 @@ class InlineSource:
         return self._edited
 
     def _reload(self) -> None:
-        catalog = Catalog()
+        catalog = Catalog(self._unsaved)
         catalog.snapshot = self._catalog.snapshot
         try:
             for _ in catalog.read_anew():

@@ -12,7 +12,7 @@ from ..core import clock
 from ..core.periodic import Periodic
 from ..models import KnownAccount
 from ..models.databases import drop_connections
-from .catalog import Catalog
+from .catalog import Catalog, Unsaved
 from .rows import policy_database, rows
 
 _MOST_UNSAVED = 10_000
@@ -24,34 +24,38 @@ _PAUSE_SECONDS = 0.2
 class AccountMemory:
     """What has changed is used by this process at once, and is written and announced in the background."""
 
-    def __init__(self, has_thread: bool, on_saved: Callable[[Collection[str]], None]) -> None:
-        self._has_thread, self._on_saved = has_thread, on_saved
-        self._unsaved: dict[str, tuple[Details, int]] = {}  # With the time at which each was given.
+    def __init__(
+        self,
+        has_thread: bool,
+        unsaved: Unsaved,
+        on_saved: Callable[[Collection[str]], None],
+        on_new_date: Callable[[str], None],
+    ) -> None:
+        self._has_thread, self._on_saved, self._on_new_date = has_thread, on_saved, on_new_date
+        self._unsaved = unsaved  # The catalog reads it too.
         self._is_resting = True
         self._job = Periodic("accounts", self._save_in_background)
-
-    def details(self, catalog: Catalog, subject: str) -> Details:
-        unsaved = self._unsaved.get(subject)
-        return unsaved[0] if unsaved else catalog.customers.details_of(subject)
 
     def caller_behind(self, catalog: Catalog, subject: str) -> Caller:
         """For where there is no request: who is signed in, and their tiers, as requests last gave them."""
         parts = subject.split("|")
         user = next(filter(is_caller, parts), None)
         for part in parts:
-            if part != user and (tier := self.details(catalog, part).tier):
+            if part != user and (tier := catalog.details_of(part).tier):
                 return Caller(user, "", part, tier)
         if user:
-            return Caller(user, self.details(catalog, user).tier if config().TIER_RESOLVER else "")
+            return Caller(user, catalog.details_of(user).tier if config().TIER_RESOLVER else "")
         return SIGNED_OUT if subject.startswith(ADDRESSES) else Caller(None, "", subject)
 
     def note(self, catalog: Catalog, given: Mapping[str, Details]) -> None:
         for subject, details in given.items():
             has_room = len(self._unsaved) < _MOST_UNSAVED or subject in self._unsaved
-            if details != self.details(catalog, subject) and has_room:
+            if details != (known := catalog.details_of(subject)) and has_room:
                 self._unsaved[subject] = details, clock.now()
                 if self._has_thread and self._is_resting:
                     self._job.wake()
+                if known != Details() and known.renews != details.renews:
+                    self._on_new_date(subject)
 
     def flush(self) -> None:
         if self._unsaved and self._has_thread:

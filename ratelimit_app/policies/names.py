@@ -31,11 +31,16 @@ class Names:
         return recorded
 
 
-def record_for_new(name: str, taken: Collection[str]) -> str:
-    """The `recorded_as` of a new policy or tier. `taken` holds those of the others."""
+def records_in_use(model: Named) -> set[str]:
+    return {recorded or name for name, recorded in rows(model).values_list("name", "recorded_as")}
+
+
+def record_for_new(name: str, earlier: str, taken: Collection[str]) -> str:
+    """The `recorded_as` of a new policy. `earlier` is what it had, if it is being restored."""
     if (shared := declared.shared_name(name)) != name:
         return shared
-    return fresh_record(name) if name in taken and not declared.is_declared(name) else ""
+    is_free = (earlier or name) not in taken or (not earlier and declared.is_declared(name))
+    return earlier if is_free else fresh_record(name)
 
 
 def fresh_record(name: str) -> str:

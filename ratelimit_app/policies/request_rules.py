@@ -9,11 +9,11 @@ from django.utils import timezone
 
 from ..callers.keys import DEFAULT_KEY, Key, compile_key
 from ..conf import config
+from ..core.costs import REQUESTS, BadCost, Cost, as_table, checked_cost, in_text, overlaid
 from ..core.error_log import log_error, log_host_error
 from ..core.patterns import glob
 from ..core.policy import Policy, Trial
-from ..core.rates import MAX_AMOUNT
-from ..core.rules import Rule
+from ..core.rules import Claim, Rule
 from ..core.values import value
 
 CostFunction = Callable[[HttpRequest], object]
@@ -26,7 +26,7 @@ class RequestRule(Rule):
         self,
         policy: Policy,
         key: Key | tuple[str, ...] = (),
-        cost: int | CostFunction = 1,
+        cost: Cost | CostFunction = 1,
         only_flags: bool = False,
     ) -> None:
         super().__init__(policy, timezone.get_default_timezone())
@@ -36,7 +36,7 @@ class RequestRule(Rule):
             key = compile_key(policy, key or DEFAULT_KEY)
         self.subject_of, self.named_keys = key.subject_of, key.named
         self.cost_function = cost if callable(cost) else None
-        self.cost = 1 if callable(cost) else cost
+        self.cost: Cost = 1 if callable(cost) else cost
         if policy.cost is not None:
             self.cost = policy.cost
         self.only_flags = only_flags  # block=False: being over the limit only sets request.limited.
@@ -50,16 +50,16 @@ class RequestRule(Rule):
         asks_resolver = self.reads_user and bool(config().TIER_RESOLVER)
         self.runs_host_code = key_runs_host_code or callable(cost) or asks_resolver
         self.cost_varies = callable(cost) or bool(policy.costs)
-        self._costs_by_view: dict[str, int] = {}
+        self._costs_by_view: dict[str, Cost] = {}
 
-    def cost_of_view(self, view_name: str) -> int:
-        """The highest cost whose pattern matches, or else the policy's own."""
+    def cost_of_view(self, view_name: str) -> Cost:
+        """For each unit, the highest cost whose pattern matches, or else the policy's own."""
         if view_name not in self._costs_by_view:
             matching = (cost for pattern, cost in self.policy.costs if view_name and glob(pattern)(view_name))
-            self._costs_by_view[view_name] = max(matching, default=self.cost)
+            self._costs_by_view[view_name] = overlaid(self.cost, matching)
         return self._costs_by_view[view_name]
 
-    def cost_of(self, request: HttpRequest) -> int:
+    def cost_of(self, request: HttpRequest) -> Cost:
         match = request.resolver_match
         listed = self.cost_of_view(match.view_name if match else "")
         if self.cost_function is None:
@@ -68,9 +68,9 @@ class RequestRule(Rule):
         try:
             return checked_cost(self.cost_function(request))
         except BadCost as error:
-            log_error("%s is invalid, so %d is charged: %s", name, listed, error)
+            log_error("%s is invalid, so %s is charged: %s", name, in_text(listed), error)
         except Exception as error:
-            log_host_error(name, error, f"{listed} is charged")
+            log_host_error(name, error, f"{in_text(listed)} is charged")
         return listed
 
 
@@ -85,15 +85,10 @@ class SavedRules(dict[str, RequestRule]):
         return replace(policy, trial=trial) if trial else policy
 
 
-class BadCost(ValueError):
-    """A cost that is not a whole number, or is negative."""
-
-
-def checked_cost(cost: object) -> int:
-    if not isinstance(cost, int) or isinstance(cost, bool) or cost < 0:
-        what = repr(cost) if isinstance(cost, int | float) else f"a {type(cost).__name__}"
-        raise BadCost(f"A cost must be a whole number, 0 or more, not {what}.")
-    return min(cost, MAX_AMOUNT + 1)  # Above every limit, and still exact in the store.
+def report_unnamed_units(cost: Cost, claims: Iterable[Claim], about: str) -> None:
+    named = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
+    for unit in as_table(cost).keys() - named:
+        log_error("%s is not counted, because no limit names that unit.", f"The cost in {unit} of {about}")
 
 
 # Left for a throttle: a rule, or a function that chooses one for the authenticated request.

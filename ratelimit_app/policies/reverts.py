@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from django.contrib.auth.models import Group
 from django.utils.translation import gettext as _
 
 from .. import models
@@ -10,7 +11,7 @@ from ..models.history import Kind
 from .rows import rows
 from .states import State, policy_of, policy_states, tier_names, tier_states
 from .storage import tier_entry
-from .writes import put_policy, put_tier
+from .writes import put_policies, put_policy, put_tier
 
 
 class CannotRevert(Exception):
@@ -22,13 +23,15 @@ class Revert:
     """What reverting would store, and in place of what."""
 
     kind: str
-    key: int | None  # None if it has been deleted.
-    current: State | None
+    key: int
+    current: State | None  # None if it has been deleted.
     wanted: State
 
     def apply(self) -> None:
         wanted = self.wanted
-        if self.kind == Kind.POLICY:
+        if self.kind == Kind.POLICY and self.current is None:
+            put_policies({}, [policy_of(wanted, tier_names())], {wanted["name"]: self.key})
+        elif self.kind == Kind.POLICY:
             put_policy(policy_of(wanted, tier_names()), self.key)
         else:
             put_tier(wanted["name"], tier_entry(wanted), self.key, wanted["recorded_as"])
@@ -43,12 +46,16 @@ def revert_of(revision: models.Revision) -> Revert:
         raise CannotRevert(_("The name “%s” is in use.") % wanted["name"])
     if is_policy:
         _check(wanted)
-    return Revert(revision.kind, revision.object_id if current else None, current, wanted)
+    elif gone := set(wanted["groups"]) - set(rows(Group).values_list("name", flat=True)):
+        raise CannotRevert(_("These groups have been renamed or deleted: %s.") % ", ".join(sorted(gone)))
+    return Revert(revision.kind, revision.object_id, current, wanted)
 
 
 def _wanted(before: State | None, after: State | None, current: State | None) -> State:
     if before is None:
         raise CannotRevert(_("This change created it. To undo that, delete it."))
+    if after is None and current is not None:
+        raise CannotRevert(_("This has been undone already."))
     if after is None:
         return before
     if current is None:

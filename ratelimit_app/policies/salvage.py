@@ -25,6 +25,8 @@ def salvaged(key: int, state: State, tiers: TierNames) -> Policy:
 def _valid_part(field: str, value: object) -> object:
     if _is_valid(field, value):
         return value
+    if isinstance(value, dict):
+        return {name: item for name, item in value.items() if _is_valid(field, {name: item})} or None
     items = [item for item in value if _is_valid(field, [item])] if isinstance(value, list) else None
     return items if _is_valid(field, items) else None
 
@@ -56,7 +58,10 @@ def _last_valid_limits(key: int, tiers: TierNames) -> list[Limit]:
 def _limits(key: int, state: State, tiers: TierNames) -> list[Limit]:
     valid = _valid_limits(state, tiers)
     if not valid or len(valid) < len(state["limits"]):  # What an unreadable limit last said stands in for it.
-        valid += _last_valid_limits(key, tiers)
+        covered = {(limit.tier, limit.unit, limit.period) for limit in valid}
+        valid += [
+            one for one in _last_valid_limits(key, tiers) if (one.tier, one.unit, one.period) not in covered
+        ]
     valid.sort(key=_looseness)
     for_everyone = [limit for limit in valid if not limit.tier]
     strictest = next((limit for limit in valid if not limit.unlimited), _LAST_RESORT)

@@ -21,12 +21,13 @@ def tier_names() -> dict[int, str]:
 
 def policy_states(**filters: object) -> dict[int, State]:
     """One query, so that a policy and its limits come from the same commit."""
-    own, of_limit = ("name", "recorded_as", *SETTINGS), (*LIMIT_FIELDS, "tier")
+    own, of_limit = ("name", "recorded_as", "unit_costs", *SETTINGS), (*LIMIT_FIELDS, "tier")
     found = rows(models.Policy).filter(**filters).order_by("name", "limits__id")
     states: dict[int, State] = {}
     for key, *columns in found.values_list("id", *own, *(f"limits__{name}" for name in of_limit)):
         state = states.setdefault(key, dict(zip(own, columns, strict=False)) | {"limits": []})
         state["costs"] = state["costs"] or {}
+        state["cost"] = state.pop("unit_costs", None) or state["cost"]
         if (limit := columns[len(own) :])[0] is not None:
             state["limits"].append(dict(zip(of_limit, limit, strict=True)))
     return states
@@ -53,15 +54,25 @@ def standing_groups() -> QuerySet[models.TierAssignment]:
 
 def limit_rows(limits: Iterable[Limit], tiers: TierNames) -> list[State]:
     ids = {name: key for key, name in tiers.items()}
-    empty = {"rate": "", "algorithm": "", "burst": None, "in_flight": None}
-    return [empty | limit.fields() | {"tier": ids.get(limit.tier)} for limit in limits]
+    empty = {"rate": "", "algorithm": "", "burst": None, "in_flight": None, "unit": ""}
+    return [
+        empty
+        | limit.fields()
+        | {"tier": ids.get(limit.tier), "overage": str(limit.fields().get("overage", ""))}
+        for limit in limits
+    ]
 
 
 def limit_of(row: State, tiers: TierNames) -> Limit:
     """Raises InvalidPolicy."""
-    return Limit.parse(
-        row["rate"], row["algorithm"], row["burst"], row["in_flight"], tiers.get(row["tier"], "")
-    )
+    return Limit.parse(**{name: row[name] for name in LIMIT_FIELDS}, tier=tiers.get(row["tier"], ""))
+
+
+def columns_of(policy: Policy) -> State:
+    """Its settings as its model holds them."""
+    settings = policy.settings()
+    is_table = isinstance(settings["cost"], dict)
+    return settings | ({"cost": None, "unit_costs": settings["cost"]} if is_table else {"unit_costs": None})
 
 
 def state_of(policy: Policy, tiers: TierNames) -> State:
@@ -92,7 +103,7 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[tup
 
 def _text(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} = {cost}" for name, cost in sorted(value.items()))
+        return ", ".join(f"{name} = {_text(cost)}" for name, cost in sorted(value.items()))
     if isinstance(value, Collection) and not isinstance(value, str):
         return ", ".join(map(str, value))
     if isinstance(value, bool):
@@ -104,6 +115,8 @@ def _limit_text(row: State, tiers: TierNames) -> str:
     parts = [
         f"{tiers.get(row['tier'], '(a deleted tier)')}:" if row["tier"] else "",
         row["rate"],
+        row["unit"],
+        f"overage {row['overage']}" if row["overage"] else "",
         "" if row["algorithm"] == "concurrency" else row["algorithm"],
         f"burst {row['burst']}" if row["burst"] else "",
         f"{row['in_flight']} in flight" if row["in_flight"] else "",

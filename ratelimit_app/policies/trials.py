@@ -13,14 +13,22 @@ from .rows import rows
 from .states import TierNames, limit_of, limit_rows, tier_names
 
 
-def start_trial(name: str, limits: Sequence[Limit], who: str) -> None:
+def start_trial(name: str, limits: Sequence[Limit], real: Sequence[Limit], who: str) -> None:
     """It replaces the policy's earlier trial, and its figures start from nothing."""
     wanted, trials = limit_rows(limits, tier_names()), rows(models.Trial).filter(policy=name)
-    if not any(trial.limits == wanted for trial in trials):  # Or this is a second click.
+    replaces = limit_rows(real, tier_names())
+    if not any(
+        (trial.limits, trial.replaces) == (wanted, replaces) for trial in trials
+    ):  # Or this is a second click.
         trials.delete()
         started = clock.now() // clock.SECOND
         rows(models.Trial).create(
-            policy=name, code=secrets.token_hex(3), limits=wanted, time=started, who=who[:200]
+            policy=name,
+            code=secrets.token_hex(3),
+            limits=wanted,
+            replaces=replaces,
+            time=started,
+            who=who[:200],
         )
 
 

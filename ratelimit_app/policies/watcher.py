@@ -18,7 +18,7 @@ from ..core.periodic import Periodic
 from ..models.databases import drop_connections
 from ..stores.base import StoreError
 from ..stores.failover import Failover
-from .catalog import EVERYTHING, Catalog
+from .catalog import EVERYTHING, Catalog, Unsaved
 from .changes import ChangeReader, write_changes
 from .rows import policy_database
 from .store_copy import NOTE_SECONDS, StoreCopy
@@ -38,8 +38,10 @@ _STAMP = "stamp"
 class Watcher:
     """Where requests get the current catalog, and where edits are announced."""
 
-    def __init__(self, store: Failover, on_change: Callable[[Collection[str] | None], None]) -> None:
-        self.last_known = Catalog()
+    def __init__(
+        self, store: Failover, unsaved: Unsaved, on_change: Callable[[Collection[str] | None], None]
+    ) -> None:
+        self.last_known = Catalog(unsaved)
         self._store, self._on_change = store, on_change
         self._job = Periodic("policies", self._watch)
         self._changes = ChangeReader()

@@ -12,24 +12,29 @@ from .. import models
 from ..core.policy import ANONYMOUS, Policy
 from . import declared
 from .document import TierEntry
-from .names import Names, fresh_record, record_for_new
+from .names import fresh_record, record_for_new, records_in_use
 from .rows import rows
-from .states import limit_rows, standing_groups, tier_names
+from .states import columns_of, limit_rows, standing_groups, tier_names
 
 written = Signal()  # Bulk writes send no model signals.
 
 
-def put_policies(replacing: Mapping[int, Policy], new: list[Policy]) -> dict[str, int]:
-    """Returns the ids of all policies, by name."""
+def put_policies(
+    replacing: Mapping[int, Policy], new: list[Policy], restored: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Returns the ids of all policies, by name. `restored` has the ids that deleted ones get back."""
     policies = [*replacing.values(), *new]
     if any(limit.tier == ANONYMOUS for policy in policies for limit in policy.limits):
         rows(models.Tier).get_or_create(name=ANONYMOUS)
     for row in rows(models.Policy).filter(id__in=replacing) if replacing else ():
         _replace(row, replacing[row.pk])
-    taken = set(Names.of(models.Policy).recorded.values())
+    taken = records_in_use(models.Policy)
     added = [
         models.Policy(
-            name=one.name, recorded_as=one.recorded_as or record_for_new(one.name, taken), **one.settings()
+            id=(restored or {}).get(one.name),
+            name=one.name,
+            recorded_as=record_for_new(one.name, one.recorded_as, taken),
+            **columns_of(one),
         )
         for one in new
     ]
@@ -58,7 +63,7 @@ def _replace(row: models.Policy, policy: Policy) -> None:
         rows(models.Trial).filter(policy=policy.name).delete()
         rows(models.Trial).filter(policy=row.name).update(policy=policy.name)
     rows(models.Policy).filter(id=row.pk).update(
-        name=policy.name, recorded_as=recorded_as, **policy.settings()
+        name=policy.name, recorded_as=recorded_as, **columns_of(policy)
     )
     rows(models.Limit).filter(policy=row).delete()
 
@@ -72,13 +77,13 @@ def record_after_rename(recorded: str, name: str) -> str:
 
 def put_tier(name: str, entry: TierEntry, key: int | None, recorded_as: str = "") -> list[str]:
     """Returns the names of the groups that had to be created."""
-    if key:
-        tier = rows(models.Tier).get(id=key)
+    if tier := rows(models.Tier).filter(id=key).first():
         recorded_as = tier.recorded_as or tier.name
     else:
-        tier = models.Tier()
-        is_taken = name in Names.of(models.Tier).recorded.values()
-        recorded_as = recorded_as or (fresh_record(name) if is_taken else "")
+        tier = models.Tier(id=key)  # One that is restored gets its id back, for the limits that name it.
+        recorded_as = (
+            fresh_record(name) if (recorded_as or name) in records_in_use(models.Tier) else recorded_as
+        )
     tier.name, tier.recorded_as = name, "" if recorded_as == name else recorded_as
     tier.is_default, tier.rank = entry.default, entry.rank
     tier.save(using=rows(models.Tier).db)

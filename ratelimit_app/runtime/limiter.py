@@ -4,8 +4,10 @@ import os
 import sys
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 
+from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from .. import signals
@@ -16,16 +18,18 @@ from ..core.engine import Engine
 from ..core.error_log import logger
 from ..core.refusal_memory import RefusalMemory
 from ..models.databases import database_in_memory
-from ..policies.catalog import Catalog
+from ..policies.catalog import Catalog, Unsaved
+from ..policies.discovery import all_rules
 from ..policies.inline import InlineSource
 from ..policies.known_accounts import AccountMemory
 from ..policies.watcher import Watcher
 from ..stores.base import Store, StoreError
 from ..stores.failover import Failover
-from ..usage import metrics, notices
+from ..usage import ledger, metrics, notices
 from ..usage.alerts import QuotaAlerts
 from ..usage.availability import LogProbe
 from ..usage.journal import UsageJournal
+from ..usage.ledger import Quota
 from ..usage.recorder import Recorder
 from ..usage.restoring import Restorer
 from .exits import Exits
@@ -37,8 +41,13 @@ class Limiter:
 
     def __init__(self) -> None:
         self.has_threads = self.threads_see_database()
+        self._unsaved: Unsaved = {}
         self.open_counters()
-        source = Watcher(self.store, self._changed) if self.has_threads else InlineSource(self._changed)
+        source = (
+            Watcher(self.store, self._unsaved, self._changed)
+            if self.has_threads
+            else InlineSource(self._unsaved, self._changed)
+        )
         self.source = source
         self.catalog, self.acatalog = source.catalog, source.acatalog
 
@@ -56,13 +65,30 @@ class Limiter:
         self.restorer = Restorer(self.store, self._last_known)
         self.recorder = Recorder(self.has_threads, exits.watch, self.restorer.check)
         self.log_probe = LogProbe(self.has_threads)
-        self.accounts = AccountMemory(self.has_threads, lambda subjects: self.source.accounts_saved(subjects))
-        self.journal = UsageJournal(
-            self.recorder, QuotaAlerts(self.store), self.keeps_ledger(), self._last_known
+        self._unsaved.clear()
+        self.accounts = AccountMemory(
+            self.has_threads,
+            self._unsaved,
+            lambda subjects: self.source.accounts_saved(subjects),
+            self.follow_renewal,
         )
+        self.journal = UsageJournal(self.recorder, QuotaAlerts(self.store), self._last_known)
 
-    def keeps_ledger(self) -> bool:
-        return self.has_threads and self.store.shared.shared
+    def follow_renewal(self, subject: str) -> None:
+        """Counts at once what was used since the new period's start. The next request adds any rest."""
+        catalog = self.catalog()
+        tier = catalog.tier_of(subject, self.accounts.caller_behind(catalog, subject)).name
+        quotas = [
+            Quota.at(counter, subject, clock.now())
+            for rule in all_rules(catalog.snapshot).values()
+            for counter in catalog.counters(rule, subject, tier)
+            if counter.is_quota and counter.period.months
+        ]
+        if quotas and not self.has_threads:
+            self.recorder.flush()
+        if quotas and self.log_probe.answers():
+            with suppress(DatabaseError):
+                self.recorder.post(ledger.markers(self.restorer.bring_up(quotas)))
 
     def close_counters(self) -> None:
         self.log_probe.close()

@@ -32,7 +32,7 @@ _SETTINGS = ("RATELIMIT", "CACHES", "TIME_ZONE", "ROOT_URLCONF", "MIDDLEWARE", "
 
 
 def connect(app: AppConfig) -> None:
-    for model in (models.Tier, models.Policy, models.Limit, models.Trial, *_BY_SUBJECT):
+    for model in (models.Tier, models.Policy, models.Limit, models.Trial, models.Grant, *_BY_SUBJECT):
         signals.post_save.connect(_edited, model)
         signals.post_delete.connect(_edited, model)
     for model in (models.Tier, models.Policy, models.Limit, models.TierAssignment):

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from ..core.algorithms import SLIDING_LOG
 from ..core.charges import charges_for
 from ..core.clock import SECOND
+from ..core.costs import REQUESTS, Cost, Units, amount_of, overlaid
 from ..core.counters import CARRIED, DECIDE, ENFORCED, PEEK, SETTLE, SHADOW, Charge, Counter
 from ..core.limits import Limit
 from ..core.rules import Rule, without_slots
+from ..core.terms import Terms
 from .virtual import VirtualTime
 
 _NO_LIMIT = 2**62
@@ -30,14 +32,24 @@ class Recorded(NamedTuple):
     cost: int  # What all of them paid in the end.
     view: str
     is_free: bool = False  # It was served and paid nothing, whatever its status.
+    units: Units = ()  # What one of them paid in each other unit, if that is known.
 
     @property
     def each(self) -> int:
         return self.cost // self.requests or self.asked
 
-    def owed(self, rule: Rule) -> int:
+    def estimate(self, rule: Rule) -> Cost:
+        """What one is charged up front."""
+        if not rule.units:
+            return self.asked
+        return overlaid(rule.policy.cost or 1, [self.asked])
+
+    def owed(self, rule: Rule, unit: str) -> int:
         # What a refused request would have answered is not known, and neither is whether a login failed.
         billed = self.status == 429 or rule.policy.times_charged(self.status, failed_logins=1)
+        if unit != REQUESTS:
+            unknown = amount_of(self.estimate(rule), unit) if self.status == 429 else 0
+            return dict(self.units).get(unit, unknown) if billed else 0
         return self.each if billed and not self.is_free else 0
 
 
@@ -50,23 +62,24 @@ class Suggestion:
     for_999: int
 
 
-def refusals(
-    rule: Rule, traffic: Sequence[Recorded], overrides: Callable[[str], tuple[Limit, ...]]
-) -> Tally[str]:
+def refusals(rule: Rule, traffic: Sequence[Recorded], terms: Callable[[str], Terms]) -> Tally[str]:
     """Refused requests, by subject. One charge stands for all of a row's requests that fit."""
     time, refused = VirtualTime(), Tally[str]()
     for row in traffic:
-        time.now, owed = row.time * SECOND, row.owed(rule)
-        counters = without_slots(rule.counters(row.tier, overrides(row.subject)))
+        time.now = row.time * SECOND
+        counters = without_slots(rule.counters(row.tier, terms(row.subject)))
         charges = [
-            one for one in charges_for(counters, row.subject, row.asked) if one.counter.role != CARRIED
+            one
+            for one in charges_for(counters, row.subject, row.estimate(rule))
+            if one.counter.role != CARRIED
         ]
         probes = time.store.run(PEEK, charges)
         passed = 0 if any(probe.objects for probe in probes) else row.requests
-        if passed and owed:
-            rates = [probe for probe in probes if probe.charge.counter.algorithm.counts_cost]
-            passed = min([passed, *((probe.remaining - row.asked) // owed + 1 for probe in rates)])
-            time.store.run(SETTLE, [probe.adjustment(passed * owed) for probe in rates])
+        rates = [probe for probe in probes if passed and probe.charge.counter.algorithm.counts_cost]
+        owing = [(probe, owed) for probe in rates if (owed := row.owed(rule, probe.charge.counter.unit))]
+        for probe, owed in owing:
+            passed = min(passed, (probe.charge.room - probe.used - probe.charge.cost) // owed + 1)
+        time.store.run(SETTLE, [probe.adjustment(passed * owed) for probe, owed in owing])
         if passed < row.requests:
             refused[row.subject] += row.requests - passed
             if rule.policy.penalty:
@@ -95,7 +108,7 @@ def _peaks(rule: Rule, counter: Counter, traffic: Sequence[Recorded]) -> Tally[s
     time, peaks, used = VirtualTime(), Tally[str](), Tally[str]()
     hits: deque[tuple[int, str, int]] = deque()
     for row in traffic:
-        time.now, spent = row.time * SECOND, row.owed(rule) * row.requests
+        time.now, spent = row.time * SECOND, row.owed(rule, counter.unit) * row.requests
         if counter.algorithm is SLIDING_LOG:  # The real one copies its log, which would be too slow.
             while hits and hits[0][0] + counter.span <= time.now:
                 _, subject, expired = hits.popleft()
@@ -105,5 +118,8 @@ def _peaks(rule: Rule, counter: Counter, traffic: Sequence[Recorded]) -> Tally[s
         else:
             (reading,) = time.store.run(DECIDE, [Charge(counter, row.subject, spent, _NO_LIMIT)])
             used[row.subject] = reading.used_after
-        peaks[row.subject] = max(peaks[row.subject], used[row.subject] + (0 if spent else row.asked))
+        peaks[row.subject] = max(
+            peaks[row.subject],
+            used[row.subject] + (0 if spent else amount_of(row.estimate(rule), counter.unit)),
+        )
     return peaks

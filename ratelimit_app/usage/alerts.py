@@ -1,54 +1,72 @@
-"""Sends quota_nearly_used, once in a period across all workers."""
+"""Sends quota_nearly_used and quota_used_up, each once in a period across all workers."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
+from django.dispatch import Signal
+
 from .. import signals
 from ..core import clock
 from ..core.algorithms import FIXED_WINDOW, SLIDING_LOG
-from ..core.counters import DECIDE, Charge, Reading
+from ..core.counters import DECIDE, ENFORCED, Charge, Counter, Reading
 from ..stores.failover import Failover
 
 _MOST_REMEMBERED = 10_000
+# For each signal: the percentage at which it is sent, and how the name of its own counter ends.
+THRESHOLDS = {signals.quota_nearly_used: (80, "warned"), signals.quota_used_up: (100, "spent")}
 
 
 class QuotaAlerts:
-    """The warning has a limit of its own in the store: one a period."""
+    """Each signal has a limit of its own in the store: one a period, and one more after each grant."""
 
     def __init__(self, store: Failover) -> None:
         self._store = store
-        self._quiet_until: dict[str, int] = {}  # By counter key; it saves asking the store again.
+        self._quiet_until: dict[tuple[Signal, str, int], int] = {}  # It saves asking the store again.
 
-    def due(self, readings: Iterable[Reading]) -> list[Reading]:
-        """Those at 80% of their limit or more, which this process does not know to have been reported."""
+    def due(self, readings: Iterable[Reading]) -> list[tuple[Signal, Reading]]:
+        """Those that this process does not know to have been reported."""
         return [
-            reading
+            (signal, reading)
             for reading in readings
-            if _is_nearly_used(reading) and self._quiet_until.get(reading.charge.key, 0) <= reading.now
+            for signal, (percent, _ending) in THRESHOLDS.items()
+            if signal.receivers
+            and _has_reached(reading, percent)
+            and self._quiet_until.get(_occasion(signal, reading), 0) <= reading.now
         ]
 
-    def send_once(self, reading: Reading) -> None:
+    def send_once(self, signal: Signal, reading: Reading) -> None:
         quota, subject = reading.charge.counter, reading.charge.subject
         algorithm = FIXED_WINDOW if quota.algorithm is FIXED_WINDOW else SLIDING_LOG
-        warning = replace(quota, algorithm=algorithm, name=f"{quota.name}:warned", amount=1, room=1)
-        (claimed,) = self._store.run(DECIDE, [Charge(warning, subject, 1, 1)])
+        name = f"{quota.name}:{THRESHOLDS[signal][1]}{quota.granted or ''}"
+        once = replace(quota, algorithm=algorithm, name=name, amount=1, room=1)
+        (claimed,) = self._store.run(DECIDE, [Charge(once, subject, 1, 1)])
         if len(self._quiet_until) >= _MOST_REMEMBERED:
             self._quiet_until = {}
         if claimed.now:
-            self._quiet_until[reading.charge.key] = algorithm.reset_at(claimed)
+            self._quiet_until[_occasion(signal, reading)] = algorithm.reset_at(claimed)
         if claimed.taken:
-            signals.quota_nearly_used.send_robust(
+            signal.send_robust(
                 QuotaAlerts,
                 policy=quota.policy.name,
                 subject=subject,
                 used=reading.used_after,
-                amount=quota.room,
+                amount=_allowance(quota),
                 period=quota.span // clock.SECOND,
+                unit=quota.unit,
             )
 
 
-def _is_nearly_used(reading: Reading) -> bool:
+def _occasion(signal: Signal, reading: Reading) -> tuple[Signal, str, int]:
+    return signal, reading.charge.key, reading.charge.counter.granted
+
+
+def _allowance(counter: Counter) -> int:
+    """What can be used before any overage."""
+    return counter.amount + counter.granted if counter.is_quota else counter.room
+
+
+def _has_reached(reading: Reading, percent: int) -> bool:
     counter = reading.charge.counter
-    is_a_quota = counter.visible and counter.algorithm.counts_cost and not counter.algorithm.shapes
+    is_a_rate = counter.role == ENFORCED and counter.algorithm.counts_cost and not counter.algorithm.shapes
     is_shared = reading.taken and not reading.store_failed
-    return is_a_quota and is_shared and reading.used_after * 5 >= counter.room * 4
+    return is_a_rate and is_shared and reading.used_after * 100 >= max(1, _allowance(counter)) * percent

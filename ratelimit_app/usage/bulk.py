@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
-Row = Sequence[int | str]
+Row = Sequence[int | str | None]
 
 
 def insert_rows(
@@ -14,12 +14,12 @@ def insert_rows(
     model: type[Model],
     columns: Sequence[str],
     rows: Sequence[Row],
-    adding_to: str = "",
+    merging: tuple[str, str] | None = None,
 ) -> None:
-    """With `adding_to`, a row that is there already, by its other columns, has that column added to."""
+    """If a row is there already, `merging` names a column to add to, and one to keep the greater of."""
     quote = database.ops.quote_name
     insert = f"INSERT INTO {quote(model._meta.db_table)} ({', '.join(map(quote, columns))})"
-    conflict = _adding(database, model, columns, adding_to) if adding_to else ""
+    conflict = _merging(database, model, columns, merging) if merging else ""
     with database.cursor() as cursor:
         if database.vendor != "postgresql":
             cursor.executemany(f"{insert} VALUES ({', '.join(['%s'] * len(columns))}) {conflict}", rows)
@@ -31,10 +31,17 @@ def insert_rows(
         cursor.execute(f"{insert} {select} {conflict}", [json.dumps(rows)])
 
 
-def _adding(database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str], name: str) -> str:
+def _merging(
+    database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str], names: tuple[str, str]
+) -> str:
     quote = database.ops.quote_name
-    total, table = quote(name), quote(model._meta.db_table)
+    (total, latest), table = map(quote, names), quote(model._meta.db_table)
     if database.vendor == "mysql":
-        return f"ON DUPLICATE KEY UPDATE {total} = {total} + VALUES({total})"
-    identity = ", ".join(quote(column) for column in columns if column != name)
-    return f"ON CONFLICT ({identity}) DO UPDATE SET {total} = {table}.{total} + excluded.{total}"
+        updates = f"{total} = {total} + VALUES({total}), {latest} = GREATEST({latest}, VALUES({latest}))"
+        return f"ON DUPLICATE KEY UPDATE {updates}"
+    greatest = "MAX" if database.vendor == "sqlite" else "GREATEST"
+    identity = ", ".join(quote(column) for column in columns if column not in names)
+    return (
+        f"ON CONFLICT ({identity}) DO UPDATE SET {total} = {table}.{total} + excluded.{total}, "
+        f"{latest} = {greatest}({table}.{latest}, excluded.{latest})"
+    )

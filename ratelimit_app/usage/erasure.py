@@ -3,7 +3,8 @@
 from django.db import connections, transaction
 from django.db.models import Min, Q
 
-from ..core.rates import DAY
+from ..core.clock import SECOND
+from ..core.rates import DAY, MAX_PERIOD
 from ..models import DailyUsage, Notice, QuotaReset, QuotaUse, RequestLog
 from ..models.usage import usage_database
 from . import notices
@@ -63,4 +64,6 @@ def merge_addresses(before: int) -> None:
                 Notice.objects.filter(kind=notices.AGGREGATED).update(count=0)  # For its lock.
                 rows = model.objects.filter(has_address, time__gte=day, time__lt=min(day + DAY, before))
                 rows.update(subject=ANY_ADDRESS)
+    QuotaUse.objects.filter(has_address, end__lte=before * SECOND).delete()
+    QuotaReset.objects.filter(has_address, time__lt=before - MAX_PERIOD).delete()
     Notice.objects.update_or_create(kind=_ADDRESSES_MERGED, defaults={"time": before})

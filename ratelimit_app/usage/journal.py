@@ -13,7 +13,7 @@ from ..core import clock
 from ..core.counters import Reading
 from ..core.permit import Permit
 from ..core.policy import ANONYMOUS, METHODS
-from ..core.verdicts import REFUSED
+from ..core.verdicts import REFUSED, Verdict
 from ..policies.catalog import Catalog
 from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
 from . import calendar, ledger
@@ -25,35 +25,43 @@ from .rows import Event
 class UsageJournal:
     """A permit's origin is its request, or else the name of the function that made it."""
 
-    def __init__(
-        self, recorder: Recorder, alerts: QuotaAlerts, keeps_ledger: bool, catalog: Callable[[], Catalog]
-    ) -> None:
+    def __init__(self, recorder: Recorder, alerts: QuotaAlerts, catalog: Callable[[], Catalog]) -> None:
         self._catalog = catalog
-        self._recorder, self._alerts, self._keeps_ledger = recorder, alerts, keeps_ledger
+        self._recorder, self._alerts = recorder, alerts
         self._places: dict[tuple[str, URLconf], tuple[str, str]] = {}
 
     def record(self, permit: Permit) -> bool:
         if self._recorder.wanted:
             self._log(permit)
-        if self._keeps_ledger:
-            for reading in (*permit.readings, *permit.decision.readings):
-                if reading.charge.counter.is_quota:
-                    self._recorder.post(ledger.postings(permit))
-                    break
-        signal = signals.quota_nearly_used if permit.decision.allowed else signals.request_refused
-        return bool(signal.receivers) or self._recorder.stopping
+        for reading in (
+            permit.decision.readings
+            if permit.decision.allowed
+            else (*permit.readings, *permit.decision.readings)
+        ):
+            if reading.charge.counter.is_quota:
+                self._recorder.post(ledger.postings(permit))
+                break
+        if permit.decision.allowed:
+            return bool(
+                signals.quota_nearly_used.receivers
+                or signals.quota_used_up.receivers
+                or self._recorder.stopping
+            )
+        return bool(signals.request_refused.receivers) or self._recorder.stopping
 
     def check(self, readings: Sequence[Reading]) -> None:
         """For quotas that were only looked at: if the store has lost them, they are restored."""
-        if self._keeps_ledger:
-            self._recorder.post(ledger.checks(readings))
+        self._recorder.post(ledger.checks(readings))
+
+    def alert(self, readings: Sequence[Reading]) -> None:
+        for signal, reading in self._alerts.due(readings):
+            self._alerts.send_once(signal, reading)
 
     def announce(self, permit: Permit) -> None:
-        if not permit.decision.allowed:
+        if permit.decision.allowed:
+            self.alert(permit.decision.readings)
+        else:
             self._announce_refusal(permit)
-        elif signals.quota_nearly_used.receivers:
-            for reading in self._alerts.due(permit.decision.readings):
-                self._alerts.send_once(reading)
         if self._recorder.stopping:
             self._recorder.flush()
 
@@ -79,7 +87,7 @@ class UsageJournal:
         began = (permit.readings[0].now if permit.readings else 0) or clock.now()
         event = Event(began // clock.SECOND, route, view, method, permit.ending.status, verdicts)
         for verdict in verdicts:
-            if verdict.cost > verdict.asked:
+            if verdict.cost > verdict.asked or verdict.units:
                 event = self._log_what_is_owed_today(event)
                 break
         self._recorder.record(event, permit.waited)
@@ -89,11 +97,10 @@ class UsageJournal:
         now = calendar.now()
         if now < calendar.day_of(event.second)[1]:
             return event
-        extras = tuple(one._replace(cost=max(0, one.cost - one.asked)) for one in event.verdicts)
-        self._recorder.record(event._replace(second=now, verdicts=extras, is_request=False))
-        return event._replace(
-            verdicts=tuple(one._replace(cost=min(one.cost, one.asked)) for one in event.verdicts)
+        self._recorder.record(
+            event._replace(second=now, verdicts=tuple(map(_extra, event.verdicts)), is_request=False)
         )
+        return event._replace(verdicts=tuple(map(_up_front, event.verdicts)))
 
     def _place_of(self, request: HttpRequest) -> tuple[str, str]:
         """The route and view name, which unlike the path hold no secrets."""
@@ -122,3 +129,13 @@ class UsageJournal:
                     subject=verdict.subject,
                     retry_after=permit.decision.retry_after,
                 )
+
+
+def _extra(verdict: Verdict) -> Verdict:
+    units = tuple((unit, max(0, cost - asked), asked) for unit, cost, asked in verdict.units)
+    return verdict._replace(cost=max(0, verdict.cost - verdict.asked), units=units)
+
+
+def _up_front(verdict: Verdict) -> Verdict:
+    units = tuple((unit, min(cost, asked), asked) for unit, cost, asked in verdict.units)
+    return verdict._replace(cost=min(verdict.cost, verdict.asked), units=units)

@@ -1,14 +1,16 @@
 """The database's record of what each quota was charged. The store holds only a fast copy.
 
-Charges are filed under the time at which the store began the count that took them. So a reset voids all
-that came before it, in whatever order the workers' writes arrive.
+Charges are filed by day, so that a period can be given another start. They are also filed under the time at
+which the store began the count that took them, so a reset voids all that came before it, in whatever order
+the workers' writes arrive.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from django.db import connections
+from django.db.models import Q, Sum
 
 from ..core import clock
 from ..core.counters import Counter, Reading
@@ -17,46 +19,68 @@ from ..models import QuotaReset, QuotaUse
 from ..models.usage import usage_database
 from .bulk import insert_rows
 
+OPENING = -1  # Stands for when a count began, in the row that holds what was logged before the ledger.
+UNSTATED = -1  # Stands for what is included, in the rows of openings and trials, which make no statement.
+
 
 class Quota(NamedTuple):
     """One subject's count in one window."""
 
     counter: Counter
     subject: str
+    start: int
     end: int
+
+    @classmethod
+    def at(cls, counter: Counter, subject: str, moment: int) -> "Quota":
+        return cls(counter, subject, *counter.windows.holding(moment))
 
 
 class Entry(NamedTuple):
     """What charges are summed under."""
 
     quota: Quota
+    day: int
     began: int
 
 
-# For each entry: the summed cost, and the least that the store said was used before any of it.
-Entries = dict[Entry, list[int]]
-# An entry, a cost, and what the store said was used.
-Posting = tuple[Entry, int, int]
+class Posting(NamedTuple):
+    """A cost, or None for a quota that was only seen; and what the store said was used before."""
 
-_IDENTITY = ("subject", "counter", "end", "began")
+    entry: Entry
+    cost: int | None
+    used: int
+
+
+class Sums:
+    """Of one entry's postings."""
+
+    __slots__ = ("cost", "least_used", "time")
+
+    def __init__(self, least_used: int) -> None:
+        self.cost, self.least_used = 0, least_used
+        self.time = 0  # Of the last that had a cost; 0 if none did.
+
+
+Entries = dict[Entry, Sums]
+_IDENTITY = ("subject", "counter", "day", "start", "end", "began", "included")
 
 
 def postings(permit: Permit) -> Iterator[Posting]:
-    """What a released permit paid. A quota that it only read gets a cost of 0, so that it is checked too."""
+    """What a released permit paid, and the quotas that it only read, so that those are checked too."""
     charged: dict[tuple[str, str], list[Reading]] = {}
     for reading in permit.readings:
         # With no time, no store answered and the policy failed open. The use is real all the same.
         if reading.charge.counter.is_quota and (reading.taken or not reading.now):
             charged.setdefault((reading.charge.subject, reading.charge.counter.name), []).append(reading)
     for parts in charged.values():
-        first = parts[0]
+        first, counter = parts[0], parts[0].charge.counter
         paid = sum(part.charge.cost for part in parts)
-        owed = permit.price(first.charge.counter.policy, paid)
-        entry = _entry(first)
+        owed, entry = permit.price(counter.policy, paid, counter.unit), entry_of(first)
         if owed > paid and clock.now() >= entry.quota.end:
-            yield _entry(Reading(first.charge)), owed - paid, 0
+            yield Posting(entry_of(Reading(first.charge)), owed - paid, 0)
             owed = paid
-        yield entry, owed, first.used
+        yield Posting(entry, owed or None, first.used)
     if not permit.decision.allowed:
         yield from checks(permit.decision.readings)
 
@@ -64,38 +88,54 @@ def postings(permit: Permit) -> Iterator[Posting]:
 def checks(readings: Sequence[Reading]) -> Iterator[Posting]:
     for reading in readings:
         if reading.charge.counter.is_quota:
-            yield _entry(reading), 0, reading.used
+            yield Posting(entry_of(reading), None, reading.used)
 
 
-def _entry(reading: Reading) -> Entry:
+def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
+    """Rows of no cost, which say that a subject is in these periods."""
+    for quota in quotas:
+        yield Posting(Entry(quota, quota.start, 0), 0, 0)
+
+
+def entry_of(reading: Reading) -> Entry:
     counter = reading.charge.counter
-    end, began = reading.details
-    if not reading.now:
-        now = clock.now()
-        end, began = counter.windows.holding(now).end, now - now % clock.SECOND
-    return Entry(Quota(counter, reading.charge.subject, end), began)
+    now = reading.now or clock.now()
+    quota = Quota.at(counter, reading.charge.subject, now)
+    _end, began = reading.details
+    return Entry(quota, max(quota.start, counter.days.holding(now).start), began if reading.now else now)
 
 
-def write(entries: Entries, resets: Sequence[QuotaReset]) -> None:
-    costs: dict[tuple[str, str, int, int], int] = defaultdict(int)
-    for ((counter, subject, end), began), (cost, _used) in entries.items():
-        if cost:
-            costs[subject, counter.name, end, began] += cost
-    rows = [(*identity, cost) for identity, cost in sorted(costs.items())]  # In order, or writers deadlock.
+def write(entries: Entries, resets: Sequence[QuotaReset] = ()) -> None:
+    totals: dict[tuple[str | int, ...], tuple[int, int]] = {}
+    for ((counter, subject, start, end), day, began), sums in entries.items():
+        if sums.time:
+            included = UNSTATED if counter.is_on_trial else counter.amount
+            identity = (subject, counter.name, day, start, end, began, included)
+            cost, time = totals.get(identity, (0, 0))
+            totals[identity] = cost + sums.cost, max(time, sums.time)
+    rows = [
+        (*identity, *total) for identity, total in sorted(totals.items())
+    ]  # In order, or writers deadlock.
     if rows:
-        insert_rows(connections[usage_database()], QuotaUse, (*_IDENTITY, "used"), rows, adding_to="used")
+        columns = (*_IDENTITY, "used", "time")
+        insert_rows(connections[usage_database()], QuotaUse, columns, rows, merging=("used", "time"))
     QuotaReset.objects.bulk_create(resets)
 
 
 def rows_of(quotas: Collection[Quota]) -> dict[Quota, dict[int, int]]:
-    """For each quota, what was used by the time at which its count began."""
-    found: dict[tuple[str, str, int], dict[int, int]] = defaultdict(dict)
-    rows = QuotaUse.objects.filter(
-        subject__in={quota.subject for quota in quotas}, end__gte=min(quota.end for quota in quotas)
-    )
-    for subject, counter, end, began, used in rows.values_list(*_IDENTITY, "used"):
-        found[subject, counter, end][began] = used
-    return {quota: found[quota.subject, quota.counter.name, quota.end] for quota in quotas}
+    """For each quota, what was used on its days, by the time at which the count began."""
+    subjects: dict[tuple[str, int, int], set[str]] = defaultdict(set)
+    for quota in quotas:
+        subjects[quota.counter.name, quota.start, quota.end].add(quota.subject)
+    found: dict[tuple[str, int, int, str], dict[int, int]] = defaultdict(dict)
+    for (name, start, end), some in subjects.items():
+        rows = QuotaUse.objects.filter(subject__in=some, counter=name, day__gte=start, day__lt=end)
+        own = rows.filter(~Q(began=OPENING) | Q(end=end))  # Another window's opening holds the same days.
+        for subject, began, used in (
+            own.values_list("subject", "began").annotate(total=Sum("used")).order_by()
+        ):
+            found[name, start, end, subject][began] = int(used)
+    return {one: found[one.counter.name, one.start, one.end, one.subject] for one in quotas}
 
 
 def last_reset(quota: Quota, before: int | None = None) -> int:

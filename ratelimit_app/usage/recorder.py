@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
 from ..conf import config
+from ..core import clock
 from ..core.error_log import log_error, logger
 from ..core.periodic import Periodic
 from ..models import QuotaReset
@@ -34,7 +35,8 @@ class Recorder:
         self._room = MAX_EVENTS
         self._notices: Counter[str] = Counter()
         self._unwritten: deque[Batch] = deque()
-        self._has_written = False
+        self._last_time = 0
+        self.has_written = False
         self._busy_since: float | None = None
         self._is_closed = False
         self._lock = threading.Lock()
@@ -58,15 +60,23 @@ class Recorder:
         for entry, cost, used in postings:
             with self._lock:
                 entries = self._open.entries
-                if totals := entries.get(entry):
-                    totals[0] += cost
-                    totals[1] = min(totals[1], used)
-                elif len(entries) < self._room:
-                    entries[entry] = [cost, used]
+                sums = entries.get(entry)
+                if sums is None and len(entries) < self._room:
+                    sums = entries[entry] = ledger.Sums(used)
+                if sums and used < sums.least_used:
+                    sums.least_used = used
+                if sums and cost is not None:
+                    sums.cost, sums.time = sums.cost + cost, self.next_time()
                 elif cost and self._log != "all":  # Or it is counted with its row of the log.
                     self._notices[notices.DROPPED] += 1
             if not self._job.is_started:
                 self._start()
+
+    def next_time(self) -> int:
+        """Never the same twice, so that the last use can be told even on a clock that stands still."""
+        now = clock.now()
+        self._last_time = self._last_time + 1 if 0 <= self._last_time - now < clock.SECOND else now
+        return self._last_time
 
     def note_reset(self, reset: QuotaReset) -> None:
         with self._lock:
@@ -150,12 +160,12 @@ class Recorder:
         while self._unwritten:
             batch = self._unwritten[0]
             try:
-                batch.write(is_first=not self._has_written)
+                batch.write(is_first=not self.has_written)
             except BAD_VALUE as error:
                 self._set_apart(self._unwritten.popleft(), error)
                 continue
             self._unwritten.popleft()
-            self._has_written = True
+            self.has_written = True
             self._on_written(batch.entries)
         for kind, count in list(self._notices.items()):
             notices.post(kind, count)

@@ -29,17 +29,13 @@ def ledger_start() -> int:
     return start if has_earlier or ReportDay.objects.filter(end__lte=start).exists() else 0
 
 
-def window_start(quota: Quota) -> int:
-    return quota.counter.windows.holding(quota.end - 1).start // clock.SECOND
-
-
 def logged_before(start: int, quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]:
     """What each quota was charged before the ledger's start, and since it was last reset."""
     subjects = {quota.subject for quota in quotas}
     were_reset = set(QuotaReset.objects.filter(subject__in=subjects).values_list("policy", "subject"))
     groups: dict[tuple[str, int], list[Quota]] = {}
     for quota in quotas:
-        policy, since = quota.counter.policy.record, window_start(quota)
+        policy, since = quota.counter.policy.record, quota.start // clock.SECOND
         if (policy, quota.subject) in were_reset:
             since = max(since, ledger.last_reset(quota, start * clock.SECOND) // clock.SECOND + 1)
         groups.setdefault((policy, since), []).append(quota)
@@ -56,8 +52,8 @@ def _applied(quota: Quota, tier: str, catalog: Catalog) -> bool:
     """Whether requests of that tier were held to this quota."""
     rule = all_rules(catalog.snapshot).get(quota.counter.policy.name)
     tier = catalog.snapshot.saved.tier_records.to_shown(tier)
-    counters = rule.counters(tier, catalog.overrides(rule, quota.subject)) if rule else [quota.counter]
-    return any(counter.name == quota.counter.name for counter in counters)
+    counters = catalog.counters(rule, quota.subject, tier) if rule else [quota.counter]
+    return quota.counter.counts_requests and any(counter.name == quota.counter.name for counter in counters)
 
 
 def _costs(policy: str, subjects: list[str], since: int, until: int) -> dict[str, Tally[str]]:

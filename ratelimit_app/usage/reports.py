@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from django.db import connections
-from django.db.models import F, QuerySet
+from django.db.models import BigIntegerField, Case, F, Q, QuerySet, When
 
+from ..core.costs import REQUESTS
 from ..core.policy import TRIAL_LOG
 from ..models import HourlyUsage, Policy, Tier
 from ..models.usage import Lead, Outcome, usage_database
@@ -35,6 +36,7 @@ class Report:
     subject: str = ""
     tier: str = ""
     endpoint: str = ""
+    unit: str = REQUESTS  # Of the cost.
 
     def rows(self, by: str, order: str = "", top: int | None = None) -> Iterator[dict[str, Any]]:
         """Totals by one of GROUPINGS, or by "hour", which for one subject can be a whole day."""
@@ -89,7 +91,15 @@ class Report:
 
     def _side(self, rows: Any, group: Any) -> QuerySet[Any]:
         columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
-        return rows.filter(**self.filters()).values(**columns, n=F("requests"), c=F("cost"), w=F("wait_ms"))
+        own_unit = Q(unit=None) if self.unit == REQUESTS else Q(unit=None) | Q(unit=self.unit)
+        cost = (
+            F("cost")
+            if self.unit == REQUESTS
+            else Case(When(unit=None, then=0), default="cost", output_field=BigIntegerField())
+        )
+        return rows.filter(own_unit, **self.filters()).values(
+            **columns, n=F("requests"), c=cost, w=F("wait_ms")
+        )
 
     def _sums(self, by: str) -> dict[str, str]:
         if by == "policy" or self.policy:

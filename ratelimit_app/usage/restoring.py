@@ -14,11 +14,10 @@ from ..policies.catalog import Catalog
 from ..stores.base import StoreError
 from ..stores.failover import Failover
 from . import ledger, released_logs
-from .ledger import Entries, Quota
+from .ledger import OPENING, UNSTATED, Entries, Quota
 
 _PAGE = 300
-_OPENING = -1  # Stands for when a count began, in the row that holds what was logged before the ledger.
-_RESTORED = "The store had lost usage, so quotas are being restored from the database."
+_RESTORED = "The store lacked some usage, so quotas are being restored from the database."
 
 
 @dataclass
@@ -41,20 +40,29 @@ class Restorer:
     def check(self, entries: Entries) -> None:
         """After they have been written."""
         sightings: dict[Quota, _Sighting] = {}
-        for (quota, began), (cost, used) in entries.items():
+        for (quota, _day, began), sums in entries.items():
             if quota not in sightings or began > sightings[quota].began:  # An earlier count is gone.
-                sightings[quota] = _Sighting(used, began, cost)
+                sightings[quota] = _Sighting(sums.least_used, began, sums.cost)
         quotas = list(sightings)
         for start in range(0, len(quotas), _PAGE):
             with suppress(StoreError):  # The subject's next request brings it here again.
                 self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
+
+    def bring_up(self, quotas: Collection[Quota]) -> list[Quota]:
+        """Check them now. Returns those that have been used."""
+        seen = {
+            quota: _Sighting(reading.used, reading.details[1], 0) for quota, reading in self._peek(quotas)
+        }
+        with suppress(StoreError):
+            return self._check(seen) if seen else []
+        return []
 
     def note_reset(self, counter: Counter, subject: str, moment: int) -> None:
         """In the store, before the reset itself, for as long as the database may not know of it."""
         name = _reset_note(counter, subject)
         self._store.attempt(name, lambda notes: notes.set_note(name, b"%d" % moment, MAX_PERIOD))
 
-    def _check(self, sightings: dict[Quota, _Sighting]) -> None:
+    def _check(self, sightings: dict[Quota, _Sighting]) -> list[Quota]:
         recorded = ledger.rows_of(sightings)
         if self._has_released_logs:
             self._add_released_logs(sightings, recorded)
@@ -67,6 +75,7 @@ class Restorer:
         ]
         if any(reading.taken for (reading,) in self._store.run_many(calls)) and is_due(_RESTORED, ""):
             logger.warning(_RESTORED)
+        return [quota for quota, total in totals.items() if total]
 
     def _peek(self, quotas: Collection[Quota]) -> Iterator[tuple[Quota, Reading]]:
         """Those whose window is still the store's."""
@@ -79,7 +88,7 @@ class Restorer:
         name = _reset_note(quota.counter, quota.subject)
         noted = self._store.attempt(name, lambda notes: notes.get_note(name))
         reset_at = max(ledger.last_reset(quota), int(noted or 0))
-        opening = rows.get(_OPENING, 0) if reset_at < self._ledger_start else 0
+        opening = rows.get(OPENING, 0) if reset_at < self._ledger_start else 0
         return opening + sum(used for began, used in rows.items() if began >= reset_at)
 
     def _add_released_logs(
@@ -92,24 +101,17 @@ class Restorer:
         unopened = [
             quota
             for quota, rows in recorded.items()
-            if released_logs.window_start(quota) < start and _OPENING not in rows
+            if quota.start < self._ledger_start and quota.counter.counts_requests and OPENING not in rows
         ]
         openings = []
         for quota, used in released_logs.logged_before(start, unopened, self._catalog()).items():
-            if (
-                sightings[quota].began < self._ledger_start
-            ):  # The store kept its count, and knows better than the log.
+            store_kept_its_count = sightings[quota].began < self._ledger_start
+            if store_kept_its_count:  # It knows better than the log, which also has exempt traffic.
                 used = min(used, sightings[quota].used)
-            recorded[quota][_OPENING] = used
-            openings.append(
-                QuotaUse(
-                    subject=quota.subject,
-                    counter=quota.counter.name,
-                    end=quota.end,
-                    began=_OPENING,
-                    used=used,
-                )
-            )
+            recorded[quota][OPENING] = used
+            window = {"day": quota.start, "start": quota.start, "end": quota.end}
+            counted = {"began": OPENING, "included": UNSTATED, "used": used, "time": 0}
+            openings.append(QuotaUse(subject=quota.subject, counter=quota.counter.name, **window, **counted))
         QuotaUse.objects.bulk_create(openings, ignore_conflicts=True)
 
 

@@ -8,10 +8,20 @@ from django.db.models import QuerySet
 from ..conf import config
 from ..core.clock import SECOND
 from ..core.rates import DAY, MAX_PERIOD
-from ..models import DailyUsage, HourlyUsage, PendingBatch, QuotaReset, QuotaUse, ReportDay, RequestLog
+from ..models import (
+    DailyUsage,
+    HourlyUsage,
+    PendingBatch,
+    QuotaReset,
+    QuotaUse,
+    Receipt,
+    ReportDay,
+    RequestLog,
+)
 from . import calendar, erasure, notices
 
 _BATCH = 10_000
+STATEMENT_DAYS = 730  # People bill on them, so they are kept this long even if reports are not.
 
 
 def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, int]:
@@ -24,8 +34,10 @@ def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, i
         _delete(model.objects.filter(time__lt=oldest), progress) for model in (HourlyUsage, DailyUsage)
     )
     ReportDay.objects.filter(start__lt=oldest).delete()
-    _delete(QuotaUse.objects.filter(end__lt=(now - DAY) * SECOND), progress)
-    QuotaReset.objects.filter(time__lt=now - MAX_PERIOD - DAY).delete()
+    closed = now - max(config().REPORT_RETENTION_DAYS, STATEMENT_DAYS) * DAY
+    _delete(QuotaUse.objects.filter(end__lt=closed * SECOND), progress)
+    for model in (QuotaReset, Receipt):
+        model.objects.filter(time__lt=closed - MAX_PERIOD - DAY).delete()
     if (days := config().ADDRESS_RETENTION_DAYS) is not None:
         erasure.merge_addresses(before=calendar.day_of(max(0, now - days * DAY))[0])
     notices.post(notices.PRUNED, 0)

@@ -15,7 +15,7 @@ from . import calendar, notices
 from .transactions import roomy_transaction
 
 MEASURES = ("requests", "cost", "wait_ms")
-_DIMENSIONS = ("policy", "tier", "route", "outcome", "lead", "store_failed")
+_DIMENSIONS = ("policy", "tier", "route", "outcome", "lead", "store_failed", "unit")
 _ROWS_PER_STEP = 1_000_000
 _BATCHES_PER_STEP = 10_000
 _MOST_PIECES = 24

@@ -10,7 +10,7 @@ from ..core.verdicts import Verdict
 from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
 from ..models.usage import Lead, Outcome, usage_database
-from .bulk import insert_rows
+from .bulk import Row, insert_rows
 
 
 class Event(NamedTuple):
@@ -30,7 +30,7 @@ Tally = dict[Event, list[float]]
 
 _COLUMNS = (
     "time", "route", "view", "method", "status", "outcome", "asked", "policy", "subject", "tier",
-    "store_failed", "lead", "requests", "cost", "wait_ms", "batch",
+    "store_failed", "lead", "requests", "cost", "wait_ms", "batch", "unit",
 )  # fmt: skip
 _NO_LEAD, _LEADS_SUBJECT, _LEADS_REQUEST = Lead.values  # Plain numbers are quicker than the members.
 
@@ -43,16 +43,51 @@ def write_rows(batch: int, tally: Tally) -> None:
     insert_rows(connections[usage_database()], RequestLog, _COLUMNS, rows)
 
 
-def _rows(batch: int, tally: Tally) -> Iterator[Sequence[int | str]]:
+def _rows(batch: int, tally: Tally) -> Iterator[Row]:
     for (second, route, view, method, status, verdicts, is_request), (count, wait) in tally.items():
         request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status if 0 <= status < 1000 else 500)
         requests, wait_ms = int(count) if is_request else 0, round(wait * 1000)
-        subjects: set[str] = set()
-        for outcome, cost, asked, policy, subject, tier, failed in sorted(verdicts, key=_telling_first):
-            lead = _NO_LEAD if subject in subjects else _LEADS_SUBJECT if subjects else _LEADS_REQUEST
-            subjects.add(subject)
+        has_units = False
+        for lead, (outcome, cost, asked, policy, subject, tier, failed, units) in _led(verdicts):
             totals = (requests, cost * int(count), wait_ms)
-            yield *request, outcome, asked, policy, subject, tier, failed, lead, *totals, batch
+            yield *request, outcome, asked, policy, subject, tier, failed, lead, *totals, batch, None
+            has_units = has_units or bool(units)
+        for unit, paying in _by_unit(verdicts).items() if has_units else ():
+            for lead, (outcome, cost, asked, policy, subject, tier, failed, _units) in _led(paying):
+                yield (
+                    *request,
+                    outcome,
+                    asked,
+                    policy,
+                    subject,
+                    tier,
+                    failed,
+                    lead,
+                    0,
+                    cost * int(count),
+                    0,
+                    batch,
+                    unit,
+                )
+
+
+def _led(verdicts: Sequence[Verdict]) -> Iterator[tuple[int, Verdict]]:
+    subjects: set[str] = set()
+    for verdict in sorted(verdicts, key=_telling_first) if len(verdicts) > 1 else verdicts:
+        yield (
+            _NO_LEAD if verdict.subject in subjects else _LEADS_SUBJECT if subjects else _LEADS_REQUEST,
+            verdict,
+        )
+        subjects.add(verdict.subject)
+
+
+def _by_unit(verdicts: Sequence[Verdict]) -> dict[str, list[Verdict]]:
+    found: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        for unit, cost, asked in verdict.units:
+            if cost:
+                found.setdefault(unit, []).append(verdict._replace(cost=cost, asked=asked))
+    return found
 
 
 def _telling_first(verdict: Verdict) -> tuple[bool, int, int]:

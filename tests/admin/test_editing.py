@@ -328,7 +328,8 @@ def test_a_revert_undoes_one_change_and_leaves_later_ones(limits, operator, clie
     assert "deleted since" in tab.press("Revert").text
     tab = revert(operator, deletion := models.Revision.objects.latest("id"))
     tab.press("Revert")
-    assert "is in use" in tab.press("Revert").text
+    assert "undone already" in tab.press("Revert").text
+    assert "changed again since" in revert(operator, first).text  # It has its history back.
     assert api.peek("api", "job").remaining == 1
 
     client.force_login(member("viewer", "view_policy"))
@@ -347,3 +348,47 @@ def test_an_import_prints_values_and_a_check_reports_drift(limits, tmp_path, cap
     assert (error.value.returncode, rates(), models.Revision.objects.count()) == (1, ["2/m"], count)
     assert command("ratelimit_import", file, "--prune") == f"{changed}deleted policy extra\n"
     assert command("ratelimit_import", file, "--check") == "No changes.\n"
+
+
+def test_a_restored_policy_never_shares_counters_with_one_that_took_its_name(limits, operator):
+    limits.policies(policy())
+    edit(operator).press(name="v2")
+    Tab(operator, f"policy/{models.Policy.objects.get().pk}/delete/").press(SURE)
+    deletion = models.Revision.objects.latest("id")
+    limits.policies(policy())
+    api.hit("api", "job", 2)
+    revert(operator, deletion).press("Revert")
+    assert api.hit("v2", "job").allowed
+
+
+def test_reverting_a_tiers_groups_needs_them_and_the_right_to_assign(limits, operator, client, member):
+    limits.policies('tiers.pro.groups = ["Paying"]')
+    Group.objects.update(name="Customers")
+    limits.policies('tiers.pro.groups = ["Customers"]')
+    renaming = models.Revision.objects.latest("id")
+    assert "renamed or deleted: Paying" in revert(operator, renaming).text
+    client.force_login(member("editor", "change_tier"))
+    assert client.get(f"{ADMIN}revision/{renaming.pk}/revert/").status_code == 403
+
+
+def test_a_twin_is_named_after_a_rename_and_so_is_a_name_from_code(limits, operator):
+    limits.policies(policy() + policy(name="api-by-address", key="ip"))
+    edit(operator).press(name="v2")
+    assert "will go on refusing" in edit(operator, "v2").press(mode="off").text
+    assert "will replace those limits" in edit(operator, "v2").press(name="search").text
+
+
+def test_an_invalid_policy_keeps_its_valid_costs_and_newer_limits(limits, client, caplog):
+    limits.policies(policy())
+    models.Policy.objects.update(costs={"plain": 2, "x": -1})
+    models.Limit.objects.update(rate="8/m")
+    models.Limit.objects.create(policy=models.Policy.objects.get(), rate="junk")
+    assert passes(client) == 4
+
+
+def test_far_dates_and_odd_links_are_answered(limits, operator, settings):
+    settings.TIME_ZONE = "America/Chicago"
+    for day in ("9999-12-31", "0001-01-01"):
+        assert "leave it empty" in Tab(operator, "accessrule/add/").press(subject="org:7", until_0=day).text
+    for page in ("subject/block/?subject=net:", f"requestlog/?outcome__in={'9' * 30}"):
+        assert operator.get(ADMIN + page).status_code == 400

@@ -57,6 +57,9 @@ def test_a_block_never_hits_its_author_or_an_exemption_unseen(limits, operator):
     )
     again.press("Block")
     assert models.AccessRule.objects.get().action == "deny"
+    models.AccessRule.objects.update(until=None, note="for good")
+    assert "blocked already" in stale.press("Block").text
+    assert models.AccessRule.objects.get().until is None
 
 
 def test_the_look_up_finds_a_token_and_resets_one_limit(limits, operator, member):
@@ -139,6 +142,8 @@ def test_a_subject_is_erased_everywhere_and_totals_stay(limits, operator, client
     command("ratelimit_aggregate")
     passes(customer, count=1)
     Tab(operator, "tierassignment/add/").press(subject="sam", tier=models.Tier.objects.get(name="pro").pk)
+    Tab(operator, "accessrule/add/").press(subject="sam")
+    models.AccessRule.objects.all().delete()
     totals = report()
     if by == "command":
         assert "Erased" in command("ratelimit_forget", "sam")

@@ -102,3 +102,11 @@ def test_a_trial_follows_a_rename_and_goes_with_its_policy(limits, operator):
     models.Policy.objects.get().delete()
     assert "has ended" in stale.press("Adopt").text
     assert not models.Policy.objects.exists()
+
+
+def test_adopting_never_undoes_an_edit_made_during_the_trial(limits, operator):
+    limits.policies(policy("5/m"))
+    edit(operator).press(TRY, limits__0__rate="8/m")
+    edit(operator).press(limits__1__rate="99/d")
+    assert "edited during the trial" in edit(operator).press("Adopt").text
+    assert rates() == ["5/m", "99/d"]

@@ -33,7 +33,7 @@ WITHOUT_THE_LOG = """
 @pytest.mark.parametrize("kind", ["postgres", "mariadb"])
 def test_usage_and_the_policy_file_work_on(kind, request):
     database = request.getfixturevalue(kind).new_database()
-    files = [f"tests/quick/test_{name}.py" for name in ("usage", "ledger", "tables", "policy_file")]
+    files = [f"tests/quick/test_{name}.py" for name in ("usage", "ledger", "quotas", "tables", "policy_file")]
     files += [f"tests/admin/test_{name}.py" for name in ("editing", "incidents")]
     env = {**os.environ, "SITE_SETTINGS": json.dumps({"DATABASES": {"default": database}})}
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files]

@@ -74,7 +74,7 @@ def test_the_highest_matching_cost_wins(limits, caller):
     [
         ("{ a = -1 }", "costs must be a whole number"),
         ('{ a = "5" }', "costs must be a whole number"),
-        ("{ shop.search = 5 }", "costs must be a whole number"),
+        ("{ shop.search = 5 }", "name with dots in quotes"),
         ('{ "/api/*" = 5 }', "is a path, not a URL name"),
         ('{ a = 1, "a " = 2 }', "two costs"),
         ("[5]", "must be a table"),

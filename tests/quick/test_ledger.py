@@ -11,14 +11,6 @@ from tests.harness.calls import command, passes, policy
 from .test_usage import DAY, failing_on
 
 
-@pytest.fixture
-def limits(limits, monkeypatch):
-    """A project's tests keep no ledger, so that their counters start afresh."""
-    monkeypatch.setattr(testing.PrivateLimiter, "keeps_ledger", lambda self: True)
-    lose_store()
-    return limits
-
-
 def lose_store():
     limiter().close_counters()
     limiter().open_counters()
@@ -145,11 +137,11 @@ def test_a_batch_that_is_tried_again_is_charged_once(limits, settings, monkeypat
     assert used("a") == [2]
 
 
-def test_rows_are_pruned_once_their_window_is_over(limits):
+def test_rows_are_pruned_two_years_after_their_window(limits):
     limits.policies(policy(limits='{ rate = "9/month" }, { rate = "9/d" }'))
     api.hit("api", "a")
     limits.flush_log()
-    limits.advance(3 * DAY)
+    limits.advance(740 * DAY)
     command("ratelimit_prune")
     assert [row.counter for row in models.QuotaUse.objects.all()] == ["api:fixed_window:1mo"]
 

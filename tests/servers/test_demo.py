@@ -27,6 +27,10 @@ def test_the_demo(tmp_path, stack, redis, store):
     assert re.search(r"Password: \S{16}", web.output)
     assert web.get("/").body.count(b"Fire a burst<") == 6
     assert web.burst("/api/ping/", 30, 1) == {200: 20, 429: 10}
+    words = len(web.get("/api/chat/", source="127.0.0.2").body.split())
+    eventually(
+        lambda: f'"used": {words},'.encode() in web.get("/ratelimit/usage/", source="127.0.0.2").body, 2
+    )
     assert bool(redis.client.keys("demo:ratelimit:*ip:127.0.0.1*")) == (store == "redis")
     for token in re.findall(r"Authorization: (Token \w+)", web.output):
         assert web.get("/api/orders/", {"Authorization": token}).status == 200

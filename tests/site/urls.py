@@ -14,6 +14,7 @@ urlpatterns = [
     path("api/async/", views.asynchronous, name="async"),
     path("api/echo/", views.echo, name="echo"),
     path("api/stream/", views.stream, name="stream"),
+    path("api/chat/", views.chat, name="chat"),
     path("api/astream/", views.astream, name="astream"),
     path("api/users/<str:key>", views.plain, name="user"),
     path("api/search/", views.search, name="search"),

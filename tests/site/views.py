@@ -86,3 +86,15 @@ class Reports(View):
 
 def pid(request):
     return HttpResponse(str(os.getpid()))
+
+
+async def chat(request):
+    """Spends a token for each chunk that it sends."""
+
+    async def chunks():
+        for sent in range(1, int(request.GET.get("tokens", 5)) + 1):
+            api.set_cost(request, {"tokens": sent * 100})
+            yield b"x"
+            await asyncio.sleep(float(request.GET.get("sleep", 0)))
+
+    return StreamingHttpResponse(chunks())

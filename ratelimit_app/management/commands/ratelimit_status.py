@@ -68,7 +68,7 @@ class Command(BaseCommand):
                 standing.rule.name,
                 in_words(gauge.limit) + " (override)" * gauge.is_overridden,
                 gauge.used,
-                gauge.remaining,
+                "unlimited" if gauge.remaining is None else gauge.remaining,
                 when(gauge.reset),
             )
             for standing in profile.standings

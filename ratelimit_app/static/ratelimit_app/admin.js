@@ -56,6 +56,17 @@ document.addEventListener("DOMContentLoaded", () => {
     refresh();
   });
 
+  // Out of the way until they are used or asked for.
+  all("#rl-more-columns").forEach((offer) => {
+    const table = document.getElementById("limits-group");
+    const show = (wanted) => {
+      table.classList.toggle("rl-plain", !wanted);
+      offer.hidden = wanted;
+    };
+    show([...all("#limits-group :is(.field-unit, .field-overage) input")].some((input) => input.value));
+    offer.querySelector("button").addEventListener("click", () => show(true));
+  });
+
   const later = document.querySelector("[data-later]");
   if (later) fetch(later.href).then((response) => response.text()).then((text) => {
     const panels = new DOMParser().parseFromString(text, "text/html").querySelector(".rl-panels");

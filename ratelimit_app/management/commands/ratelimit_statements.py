@@ -1,0 +1,36 @@
+from dataclasses import fields
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from ...core.clock import SECOND
+from ...lookup.filters import known_name
+from ...policies.discovery import all_rules
+from ...runtime.limiter import flush_log, limiter
+from ...usage import calendar
+from ...usage.statements import Statement, all_statements, counters_of
+from ..output import FORMATS, as_command_error, midnight_of, write_rows
+
+
+class Command(BaseCommand):
+    help = "Print every subject's statements under a policy, for the periods that hold a date."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--policy", required=True)
+        parser.add_argument("--on", help="A date in TIME_ZONE; by default today.")
+        parser.add_argument("--format", choices=FORMATS, default="table", type=str.lower)
+
+    def handle(self, *, policy: str, on: str | None, format: str, **options: Any) -> None:
+        flush_log()
+        with as_command_error():
+            name = known_name("policy", policy)
+        rule = all_rules(limiter().catalog().snapshot).get(name)
+        record = rule.policy.record if rule else name
+        if not counters_of(record) and not (rule and any(one.is_quota for one in rule.every_counter())):
+            raise CommandError(f"{name} has no quota: a fixed window of a day or longer.")
+        moment = (midnight_of(str(on)) if on else calendar.now()) * SECOND
+        rows = (
+            {"subject": subject, **vars(one), "start": one.start.isoformat(), "end": one.end.isoformat()}
+            for subject, one in all_statements(record, moment)
+        )
+        write_rows(self.stdout, format, ["subject", *(field.name for field in fields(Statement))], rows)
