@@ -9,19 +9,28 @@ from rest_framework.views import APIView
 
 from ratelimit_app import api
 from ratelimit_app.decorators import ratelimit
+from ratelimit_app.policies.descriptions import in_words
+from ratelimit_app.runtime.limiter import limiter
 
 ALGORITHMS = {
-    "fixed_window": "Counts by the clock, and starts afresh every ten seconds.",
-    "sliding_log": "Never admits more than the amount in any ten seconds.",
-    "sliding_counter": "Estimates the last ten seconds from two counts.",
-    "token_bucket": "Admits a burst, then one request a second.",
+    "fixed_window": "Counts by the clock, and starts afresh each period.",
+    "sliding_log": "Never admits more than the amount in any period.",
+    "sliding_counter": "Estimates the last period from two counts.",
+    "token_bucket": "Admits a burst, then a steady rate.",
     "leaky_bucket": "Makes requests wait, and lets them out evenly.",
     "concurrency": "Caps how many run at once. Each takes a second here.",
 }
 
 
 def home(request: HttpRequest) -> HttpResponse:
-    cards = [(name, name.replace("_", " ").capitalize(), words) for name, words in ALGORITHMS.items()]
+    rules = limiter().catalog().snapshot.rules
+    cards = []
+    for name, words in ALGORITHMS.items():
+        rule = rules.get(f"try-{name.replace('_', '-')}")
+        limits = (
+            [in_words(limit) for limit in rule.limits("")] if rule and rule.policy.mode == "enforce" else []
+        )
+        cards.append((name, name.replace("_", " ").capitalize(), words, "; ".join(limits) or "No limit"))
     return render(request, "home.html", {"cards": cards})
 
 

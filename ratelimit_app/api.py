@@ -1,7 +1,7 @@
 """Policies from Python code: tasks, consumers, scripts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from types import TracebackType
@@ -14,13 +14,16 @@ from django.http import HttpRequest
 
 from . import models
 from .callers.accounts import Account, as_day
-from .callers.keys import can_count
+from .callers.identity import Visitor
+from .callers.keys import DEFAULT_KEY, can_count, check_keys, compile_key
 from .callers.subjects import as_subject
 from .conf import config
 from .core.costs import REQUESTS, checked_cost, unit_named
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_error
+from .core.limits import Limit
 from .core.permit import Permit
+from .core.policy import Policy
 from .core.rates import MAX_AMOUNT
 from .core.rules import Claim
 from .core.waiting import aacquire_within, acquire_within
@@ -52,6 +55,7 @@ __all__ = [
     "record",
     "reset",
     "set_cost",
+    "subject_for",
     "usage",
 ]
 
@@ -242,6 +246,13 @@ def _assign(assignment: models.TierAssignment) -> None:
         unique_fields=["subject"] if names_its_key else None,
     )
     limiter().source.announce([str(assignment.subject)])
+
+
+def subject_for(request: HttpRequest, key: str | Sequence[str] = "user_or_ip") -> str:
+    """The subject that a policy with this key counts the request as, to pass to `hit` or `peek`."""
+    policy = Policy.parse("subject_for", [Limit()], key=key)
+    check_keys(policy.key)
+    return compile_key(policy, policy.key or DEFAULT_KEY).subject_of(Visitor(request))
 
 
 def set_cost(request: HttpRequest, cost: GivenCost, policy: str | None = None) -> None:

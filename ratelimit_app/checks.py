@@ -58,6 +58,8 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
         for path in filter(None, [config().TIER_RESOLVER, *config().KEYS.values()]):
             if is_async(import_string(path)):
                 raise ImproperlyConfigured(f"{path} must be a plain function, not an async one.")
+        if view := config().REFUSAL_VIEW:
+            import_string(view)
         if config().ENABLED:
             limiter()
     except NoSharedStore:

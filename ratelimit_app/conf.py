@@ -13,7 +13,7 @@ from .core.addresses import Networks, parse_network
 
 # A KEYS entry with one of these names would make subjects that mean something else.
 _RESERVED_KEYS = ("ip", "user", "user_or_ip", "global", "header", "get", "post", "net")
-HEADER_STYLES = ("x-ratelimit", "draft-10")
+HEADER_STYLES = ("x-ratelimit", "draft-10", "draft-12")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class Config:
     TIER_RESOLVER: str | None = None
     KEYS: dict[str, str] = field(default_factory=dict)
     HEADERS: tuple[str, ...] = HEADER_STYLES
+    REFUSAL_VIEW: str | None = None
     LOG: str = "all"
     LOG_DATABASE: str | None = None
     LOG_RETENTION_DAYS: int = 30
@@ -94,6 +95,7 @@ _FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
         lambda value: isinstance(value, list | tuple) and all(style in HEADER_STYLES for style in value),
         f"a list drawn from {list(HEADER_STYLES)}",
     ),
+    "REFUSAL_VIEW": (_text_or_none, "a dotted path"),
     "LOG": (lambda value: value in ("all", "refused", "off"), '"all", "refused" or "off"'),
     "LOG_DATABASE": (lambda value: value in [None, *settings.DATABASES], "an alias in DATABASES"),
     "LOG_RETENTION_DAYS": (_count, "a whole number of days"),

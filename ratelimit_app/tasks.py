@@ -22,7 +22,9 @@ if find_spec("celery"):  # Other task queues import every app's tasks module too
         for task, seconds in (("aggregate_usage", 60), ("prune_request_logs", 3600)):
             name = f"{__name__}.{task}"
             if name not in scheduled:  # The project's own entry wins.
-                sender.add_periodic_task(seconds, sender.signature(name), name=name, expires=seconds)
+                # So that runs do not pile up with no worker. The second is django-celery-beat's name.
+                expiry = {"expires": seconds, "expire_seconds": seconds}
+                sender.add_periodic_task(seconds, sender.signature(name), name=name, **expiry)
 
     if current_app.finalized:
         _schedule(current_app)

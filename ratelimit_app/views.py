@@ -3,6 +3,7 @@
 import os
 
 from django.apps import apps
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
@@ -16,6 +17,7 @@ from .policies.endpoints import Endpoint
 from .usage import metrics
 
 
+@login_not_required
 @never_cache
 @require_safe
 def usage(request: HttpRequest) -> HttpResponse:
@@ -53,6 +55,7 @@ def _authenticated_by_drf(request: HttpRequest) -> HttpRequest | HttpResponse:
     return wrapped
 
 
+@login_not_required
 @never_cache
 @require_safe
 def prometheus(request: HttpRequest) -> HttpResponse:

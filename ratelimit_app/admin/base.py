@@ -20,11 +20,12 @@ from ..core.errors import InvalidPolicy
 from ..models.policies import ALGORITHMS
 from ..runtime.limiter import log_is_readable
 from .notices import log_is_down
+from .theme import STYLESHEETS, ModelAdmin
 
 
-class BaseAdmin(admin.ModelAdmin):
+class BaseAdmin(ModelAdmin):
     class Media:
-        css = {"all": ["ratelimit_app/admin.css"]}
+        css = {"all": STYLESHEETS}
         js = ["ratelimit_app/admin.js"]
 
     def route(
@@ -43,7 +44,12 @@ class BaseAdmin(admin.ModelAdmin):
 
     def page(self, request: Any, template: str, title: Any, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
-        shared = {"title": title, "opts": self.opts, "crumbs_are_a_list": django.VERSION >= (6, 1)}
+        shared = {
+            "title": title,
+            "opts": self.opts,
+            "stylesheets": STYLESHEETS,
+            "crumbs_are_a_list": django.VERSION >= (6, 1),
+        }
         return TemplateResponse(
             request,
             f"admin/ratelimit_app/{template}",

@@ -124,7 +124,6 @@ class AssignmentForm(ExpiringForm):
             self.add_error("renews", _("Only a subject has a renewal date, not a group."))
 
 
-@admin.register(models.TierAssignment)
 class AssignmentAdmin(CustomerAdmin):
     form = AssignmentForm
     fields = ["subject", "group", "tier", "until", "renews"]
@@ -204,7 +203,6 @@ def _resulting_limits(subject: str, policy: models.Policy, overrides: list[Limit
     return "\n".join(in_words(limit) for limit in limits or [Limit()])
 
 
-@admin.register(models.Override)
 class OverrideAdmin(CustomerAdmin):
     form = OverrideForm
     fields = ["subject", "policy", *LIMIT_FIELDS, "result", "until", "note"]
@@ -259,7 +257,6 @@ class AccessForm(ExpiringForm):
     )
 
 
-@admin.register(models.AccessRule)
 class AccessAdmin(CustomerAdmin):
     form = AccessForm
     fields = ["subject", "action", "until", "note"]

@@ -10,7 +10,6 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 from django import forms
-from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponseBadRequest, StreamingHttpResponse
@@ -20,7 +19,6 @@ from django.utils.text import slugify
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import models
 from ..callers.users import names_of, with_names
 from ..core.costs import REQUESTS
 from ..core.rates import DAY
@@ -108,7 +106,6 @@ class FilterForm(forms.Form):
         return self.cleaned_data if self.is_valid() else {**self.data, "subject": ""}
 
 
-@admin.register(models.DailyUsage)
 class DashboardAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[Any]:
         return [self.route("", "changelist", self.show), self.route("csv/", "csv", self.download)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
@@ -53,7 +53,6 @@ def _may_revert(request: HttpRequest, revision: models.Revision) -> bool:
     return all(_may(request, *permission) for permission in needed)
 
 
-@admin.register(models.Revision)
 class HistoryAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [

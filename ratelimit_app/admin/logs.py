@@ -47,7 +47,6 @@ class PolicyFilter(admin.SimpleListFilter):
         return queryset.filter(policy=self.value()) if self.value() else queryset
 
 
-@admin.register(models.RequestLog)
 class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     list_display: Any = [
         "at",

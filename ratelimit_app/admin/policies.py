@@ -33,6 +33,7 @@ from .history import HasHistory
 from .policy_forms import LimitForm, LimitFormSet, PolicyForm, as_new_rows, error_text, typed_limits
 from .policy_list import PolicyList
 from .preview import preview
+from .theme import TabularInline
 from .trials import TrialActions, current_policy, why_not_tried
 
 _LISTS = ("paths", "views", "exclude", "methods", "key", "cost", "costs", "count")
@@ -43,7 +44,8 @@ def _opens_with(request: HttpRequest) -> Policy | None:
     if request.method != "GET":
         return None
     if "starter" in request.GET:
-        own_pages = reverse("admin:index").removeprefix(request.META.get("SCRIPT_NAME", ""))
+        site = request.resolver_match.namespace if request.resolver_match else None
+        own_pages = reverse("admin:index", current_app=site).removeprefix(request.META.get("SCRIPT_NAME", ""))
         limits = (Limit.parse("120/min"),)
         return Policy(
             name="site",
@@ -67,7 +69,7 @@ def _as_text(name: str) -> Any:
     return show
 
 
-class LimitInline(admin.TabularInline):
+class LimitInline(TabularInline):
     model = models.Limit
     form = LimitForm
     formset = LimitFormSet
@@ -102,7 +104,6 @@ class LimitInline(admin.TabularInline):
     has_add_permission = has_delete_permission = has_change_permission
 
 
-@admin.register(models.Policy)
 class PolicyAdmin(PolicyList, TrialActions, HasHistory):
     form = PolicyForm
     inlines = [LimitInline]
@@ -276,7 +277,7 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
     def read_back(self, request: HttpRequest) -> JsonResponse:
         """Each row of limits in words, as it is typed."""
         words = {
-            f"#{prefix} .field-words p": in_words(row.limit)
+            f"tr:has(#id_{prefix}-rate) .field-words :is(p, .readonly)": in_words(row.limit)
             if row.is_valid() and row.limit
             else error_text(row)
             for prefix, row in typed_limits(request.POST).items()

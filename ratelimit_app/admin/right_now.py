@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
-from .. import models
 from ..callers.subjects import network_subject
 from ..callers.users import names_of
 from ..policies.access import DENY
@@ -21,7 +19,6 @@ from .notices import partial_log_notices, set_up_notices
 _TOP = 10
 
 
-@admin.register(models.RecentUsage)
 class RightNowAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [self.route("", "changelist", self.show)]

@@ -1,11 +1,9 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import models
 from ..core.clock import SECOND
 from ..models.policies import ALGORITHMS
 from ..simulation.simulator import CLIENTS, Run, Scenario, common_length, simulate, simulated_rate
@@ -42,7 +40,6 @@ class ScenarioForm(forms.Form):
                 self.scenario = Scenario(rate=simulated_rate(given.pop("rate")), **given)
 
 
-@admin.register(models.Simulation)
 class SimulatorAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[Any]:
         return [self.route("", "changelist", self.show)]

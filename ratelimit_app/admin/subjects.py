@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, JsonResponse
@@ -58,7 +58,6 @@ def _allowed_to(*permissions: str) -> Any:
     return lambda request: all(request.user.has_perm(f"ratelimit_app.{name}") for name in permissions)
 
 
-@admin.register(models.Subject)
 class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
     def get_urls(self) -> list[Any]:
         return [

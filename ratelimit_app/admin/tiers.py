@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
@@ -30,7 +29,6 @@ class TierForm(ReviewedForm):
             require_number("rank", self.cleaned_data.get("rank", 0), -(10**9), 10**9)
 
 
-@admin.register(models.Tier)
 class TierAdmin(HasHistory):
     form = TierForm
     list_display = ["name", "is_default", "rank"]

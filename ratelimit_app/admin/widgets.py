@@ -5,7 +5,6 @@ from datetime import datetime, time
 from typing import Any
 
 from django import forms
-from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.exceptions import ValidationError
 from django.urls import reverse_lazy
 from django.utils.html import format_html, format_html_join
@@ -15,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from ..callers.users import find_subject, names_of
 from ..core import costs
 from ..lookup.typed import UnknownSubject, one_subject
+from .theme import SplitDateTime
 
 # A path can hold a comma or a space, so there they separate only what starts like a path.
 _SEPARATORS = {
@@ -168,7 +168,7 @@ class UntilField(forms.SplitDateTimeField):
 
     def __init__(self) -> None:
         help_text = _("Leave empty for no end. With no time, it lasts to the end of that day.")
-        super().__init__(label=_("Until"), required=False, widget=AdminSplitDateTime, help_text=help_text)
+        super().__init__(label=_("Until"), required=False, widget=SplitDateTime, help_text=help_text)
 
     def compress(self, data_list: Any) -> datetime | None:
         if data_list and data_list[0] and data_list[1] is None:

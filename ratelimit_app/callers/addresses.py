@@ -49,6 +49,25 @@ def _forwarded_address(header: str) -> bytes | None:
         hops = [found[1] if (found := _FORWARDED_FOR.search(hop[-500:])) else "" for hop in hops]
     elif settings.client_ip_variable != "HTTP_X_FORWARDED_FOR":
         return parse_address(hops[-1])
+    return _client_among(hops)
+
+
+def logged_client(peer: str | None, forwarded: str) -> bytes | None:
+    """For a line of an access log that has an X-Forwarded-For list, beside its peer or in its place."""
+    trusted, hops = config().TRUSTED_PROXIES, forwarded.rsplit(",", _MAX_HOPS)
+    if peer is None:
+        return (_client_among(hops) if trusted else None) or parse_address(hops[-1])
+    address = parse_address(peer)
+    is_trusted = trusted and (isinstance(trusted, int) or _is_in(config().trusted_networks, address))
+    return (_client_among(hops) if is_trusted else None) or address
+
+
+def is_private(address: bytes | None) -> bool:
+    return _is_in(_PRIVATE, address)
+
+
+def _client_among(hops: list[str]) -> bytes | None:
+    settings = config()
     if isinstance(count := settings.TRUSTED_PROXIES, int):
         return parse_address(hops[-count]) if len(hops) >= count else None
     client = None

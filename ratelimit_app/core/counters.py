@@ -47,6 +47,7 @@ class Algorithm(ABC):
     shapes = False  # An admitted use may have to wait.
     holds_slot = False  # What is charged comes back when the use ends, rather than with time.
     is_penalty = False
+    frees_only_at_reset = False  # Nothing comes back with time before `reset_at`.
     follows_calendar = False  # Its windows of a day or longer do.
 
     @abstractmethod
@@ -115,7 +116,8 @@ class Counter:
     script_arguments: bytes = field(init=False)
     header_name: str = field(init=False)
     header_limit: str = field(init=False)
-    header_policy: str = field(init=False)
+    header_terms: str = field(init=False)  # What follows its name in RateLimit-Policy.
+    header_detail: str = field(init=False)  # For telling it from another of the same name.
 
     def __post_init__(self) -> None:
         algorithm, span = self.algorithm, self.period.seconds * SECOND
@@ -143,7 +145,8 @@ class Counter:
             ),
             "header_name": header_name,
             "header_limit": str(max(0, self.room)),
-            "header_policy": f"{header_name};q={quantity};{window}",
+            "header_terms": f";q={quantity};{window}",
+            "header_detail": self.name.rpartition(":")[2].replace("/", "-") or algorithm.name,
         }
         for name, worked_out in derived.items():
             object.__setattr__(self, name, worked_out)

@@ -14,7 +14,7 @@ class Decision:
 
     allowed: bool = True
     remaining: int | None = (
-        None  # Of the tightest limit, of requests if there is one; None when nothing limits the subject.
+        None  # Of the tightest limit, by choice a rate of requests; None if there is none.
     )
     retry_after: float | None = 0  # Seconds; None when it can never pass.
     delay: float = 0  # Seconds that a shaper asks the caller to wait before starting.
@@ -61,7 +61,7 @@ class Refused(Exception):
 
 
 def judge(readings: Sequence[Reading]) -> Decision:
-    tightest, least, delay, of_other_unit = None, None, 0, None
+    tightest, least, delay, has_others = None, None, 0, False
     shadowed: tuple[str, ...] = ()
     for reading in readings:
         charge = reading.charge
@@ -74,24 +74,26 @@ def judge(readings: Sequence[Reading]) -> Decision:
         elif counter.visible and reading.now:
             used = reading.used + charge.cost if reading.taken else reading.used
             left = counter.room - used if used > 0 else counter.room
-            if not counter.counts_requests:
-                of_other_unit = of_other_unit or reading
+            if not counter.counts_requests or counter.algorithm.holds_slot:
+                has_others = True
             elif least is None or left < least:
                 tightest, least = reading, left
             if counter.algorithm.shapes:
                 delay = max(delay, counter.algorithm.delay(reading))
-    if of_other_unit and not tightest:
-        tightest = tightest_by_unit(readings)[of_other_unit.charge.counter.unit]
+    if has_others and not tightest:
+        tightest = next(iter(tightest_by_unit(readings).values()))
         least = tightest.remaining
     remaining = None if least is None else max(0, least)
     return Decision(True, remaining, 0, delay / SECOND, readings, tightest, shadowed)
 
 
 def tightest_by_unit(readings: Sequence[Reading]) -> dict[str, Reading]:
-    """For each unit, a limit that refused, or else the one with the least left."""
+    """For each unit, a limit that refused, or else the rate with the least left, or else a cap."""
     visible = [reading for reading in readings if reading.now and reading.charge.counter.visible]
     found: dict[str, Reading] = {}
-    for reading in sorted(visible, key=lambda one: (not one.objects, one.remaining)):
+    for reading in sorted(
+        visible, key=lambda one: (not one.objects, one.charge.counter.algorithm.holds_slot, one.remaining)
+    ):
         found.setdefault(reading.charge.counter.unit, reading)
     return found
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from . import clock
 from .charges import charges_for, once_each
 from .costs import REQUESTS, Cost, amount_of, as_table
 from .counters import Charge, Reading, refunds
@@ -87,10 +88,14 @@ class Permit:
     def peek(self, claims: Sequence[Claim]) -> Decision:
         """What `reserve` would decide."""
         decision = self._engine.peek(self._charges_for(claims, None))
-        return BLOCKED if self.blocked_subject else decision
+        return self.decision if self.blocked_subject else decision
 
-    def block(self, subject: str) -> None:
-        self.blocked_subject, self.decision = subject, BLOCKED
+    def block(self, subject: str, until: int = 0) -> None:
+        """Until a time in microseconds, or 0 for no end."""
+        self.blocked_subject = subject
+        self.decision = (
+            replace(BLOCKED, retry_after=(until - clock.now()) / clock.SECOND) if until else BLOCKED
+        )
 
     def set_true_cost(self, cost: Cost, policies: Iterable[str | None] = (None,)) -> None:
         """To be settled at the release. None stands for every policy that is not named."""
@@ -182,7 +187,7 @@ class Permit:
         charges = []
         for claim in claims:
             if claim.denied:
-                self.block(claim.subject)
+                self.block(claim.subject, claim.denied_until)
             charges += charges_for(claim.counters, claim.subject, claim.cost, patience)
         if self.blocked_subject:
             return []
@@ -190,7 +195,7 @@ class Permit:
 
     def _accept(self, claims: Sequence[Claim], decision: Decision) -> Decision:
         if self.blocked_subject:
-            return BLOCKED
+            return self.decision
         if not decision.allowed:
             self.decision, self.refused_claims = decision, claims
             return decision

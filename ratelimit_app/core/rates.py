@@ -4,6 +4,7 @@ import re
 from calendar import monthrange
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, tzinfo
+from fractions import Fraction
 from typing import NamedTuple
 
 from .clock import SECOND
@@ -26,7 +27,15 @@ _SPELLINGS = {
     }.items()
     for spelling in (unit, f"{unit}s", *short.split())
 }
-_RATE = re.compile(r"([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+) ?(?:/|per) ?(.+)")
+_SPELLINGS |= dict.fromkeys(("year", "years", "y", "yr", "yrs"), "year")
+_RATE = re.compile(
+    r"([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+(?:\.[0-9]{1,2})?)(k|m)? ?(?:r|reqs?|requests?)? ?(?:/|per) ?(.+)"
+)
+_SCALES = {None: 1, "k": 1000, "m": 1_000_000}
+_NOT_WHOLE = gettext_noop("%(value)s is not a whole number in its period. Write it like %(example)s.")
+_SEVERAL = gettext_noop(
+    "%(value)s is several rates. Give each a limit of its own, or stack a decorator for each."
+)
 _PERIOD = re.compile(r"([0-9]*) ?([a-z]*)")
 _MAX_TEXT = 50
 _BAD_RATE = gettext_noop(
@@ -137,12 +146,16 @@ def parse_rate(text: str) -> Rate | None:
     if text.lower() == "unlimited":
         return None
     match = _RATE.fullmatch(text.lower()) if len(text) <= _MAX_TEXT else None
-    if (
-        match
-        and (period := _read_period(match[2]))
-        and (amount := int(match[1].replace(",", ""))) <= MAX_AMOUNT
-    ):
-        return Rate(amount, period, text)
+    if match and (period := _read_period(match[3])):
+        amount = Fraction(match[1].replace(",", "")) * _SCALES[match[2]]
+        if amount.denominator > 1:
+            count, unit = period.units
+            example = f"{amount.numerator}/{count * amount.denominator} {unit}s"
+            raise InvalidPolicy("rate", _NOT_WHOLE, value=shown(text), example=example)
+        if amount <= MAX_AMOUNT:
+            return Rate(int(amount), period, text)
+    if match and re.search("[;,&+] ?[0-9].*(/|per)", match[3]):
+        raise InvalidPolicy("rate", _SEVERAL, value=shown(text))
     raise InvalidPolicy("rate", _BAD_RATE, value=shown(text))
 
 
@@ -157,5 +170,7 @@ def _read_period(text: str) -> Period | None:
     if not text or not match or not (unit := _SPELLINGS.get(match[2] or "s")):
         return None
     count = int(match[1] or 1)
+    if unit == "year":
+        count, unit = count * 12, "month"
     seconds = count * UNITS[unit]
     return Period(seconds, count if unit == "month" else 0) if 0 < seconds <= MAX_PERIOD else None

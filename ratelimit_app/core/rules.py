@@ -178,6 +178,7 @@ class Claim:
     denied: bool = False
     has_entry: bool = False  # An allow or deny entry took the place of the limits.
     units: tuple[str, ...] = ()  # Those, other than requests, that its policy or overrides name.
+    denied_until: int = 0  # In microseconds; 0 for no end.
 
     def without_slots(self) -> "Claim":
         for counter in self.counters:

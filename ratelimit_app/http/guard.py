@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponseBase
 
 from ..callers.identity import Visitor, native_request
 from ..core.decision import Refused
@@ -15,7 +15,14 @@ from ..core.settlement import Ending
 from ..policies.catalog import Catalog
 from ..policies.request_rules import NOTHING, Stage
 from .headers import add_headers
-from .refusals import arefusal_response, escaped_response, refusal_response, roll_back_request
+from .refusals import (
+    aprojects_response,
+    arefusal_response,
+    escaped_response,
+    projects_response,
+    refusal_response,
+    roll_back_request,
+)
 from .request_permit import GUARDED, PERMIT, RequestPermit, State, open_permit
 from .streams import release_when_sent
 
@@ -32,9 +39,9 @@ _STATUSES = {
 
 def guard(
     request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Result]
-) -> Result | HttpResponse:
+) -> Result | HttpResponseBase:
     state, outermost, permit = _enter(request, catalog, stage)
-    response: Result | HttpResponse
+    response: Result | HttpResponseBase
     try:
         if permit is None or permit.admit(request, stage):
             response = view()
@@ -55,6 +62,8 @@ def guard(
     finally:
         state[GUARDED] = not outermost
     if permit:
+        if not permit.decision.allowed:  # Here, so that it also replaces what DRF or Ninja made of a refusal.
+            response = projects_response(request, permit.decision) or response
         if ending := _ending_now(permit, response):
             permit.release(ending)
         add_headers(permit, response)
@@ -63,9 +72,9 @@ def guard(
 
 async def aguard(
     request: HttpRequest, catalog: Catalog, stage: Stage, view: Callable[[], Awaitable[Result]]
-) -> Result | HttpResponse:
+) -> Result | HttpResponseBase:
     state, outermost, permit = _enter(request, catalog, stage)
-    response: Result | HttpResponse
+    response: Result | HttpResponseBase
     try:
         if permit is None or await permit.aadmit(request, stage):
             response = await view()
@@ -86,6 +95,8 @@ async def aguard(
     finally:
         state[GUARDED] = not outermost
     if permit:
+        if not permit.decision.allowed:
+            response = await aprojects_response(request, permit.decision) or response
         if ending := _ending_now(permit, response):
             await permit.arelease(ending)
         add_headers(permit, response)

@@ -11,21 +11,23 @@ from ..core.counters import Counter, Reading
 from ..core.decision import Decision, tightest_by_unit
 from .request_permit import RequestPermit
 
-_NAMES = {
-    "x-ratelimit": ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"),
-    "draft-10": ("RateLimit", "RateLimit-Policy"),
-}
+_X_NAMES = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
+_DRAFT_NAMES = ("RateLimit", "RateLimit-Policy")
 _EXPOSE = "Access-Control-Expose-Headers"
 # Django's private mark of a request whose response a cache will give a lifetime, after we have seen it.
 _WILL_BE_CACHED = "_cache_update_cache"
 _DIRECTIVE = re.compile(r"([\w-]+)(?:=\"?(\d+))?")
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
 def header_names() -> list[str]:
-    names = ["Retry-After"]
-    for style in dict.fromkeys(config().HEADERS):
-        names += _NAMES[style]
-    return names
+    styles = config().HEADERS
+    has_draft = "draft-10" in styles or "draft-12" in styles
+    return [
+        "Retry-After",
+        *(_X_NAMES if "x-ratelimit" in styles else ()),
+        *(_DRAFT_NAMES if has_draft else ()),
+    ]
 
 
 def retry_seconds(wait: float) -> int:
@@ -51,6 +53,7 @@ def add_headers(permit: RequestPermit, response: object) -> None:
         )
         if mentions_caching and _may_be_shared(request, response):
             return
+    of_units: list[str] = []
     if tightest is not None:
         counter, styles = tightest.charge.counter, config().HEADERS
         if decision.allowed:
@@ -63,49 +66,73 @@ def add_headers(permit: RequestPermit, response: object) -> None:
             table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(decision.remaining)
             if reset is not None:
                 table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
-        if "draft-10" in styles:
-            is_alone = len(decision.readings) == 1
-            item = f"{counter.header_name};r={decision.remaining}"
-            table["ratelimit"] = "RateLimit", item if reset is None else f"{item};t={wait}"
-            table["ratelimit-policy"] = (
-                "RateLimit-Policy",
-                counter.header_policy if is_alone else _policies(decision),
-            )
-    of_units: list[str] = []
-    for reading in decision.readings if tightest is not None else ():
-        if not reading.charge.counter.counts_requests:
-            of_units = _add_units(decision, response)
-            break
+        is_alone = len(decision.readings) == 1
+        names = {counter: counter.header_name} if is_alone else limit_names(decision)
+        is_written = response.status_code not in _REDIRECTS if "draft-12" in styles else "draft-10" in styles
+        if is_written:
+            state = _state(counter, decision.remaining or 0, None if reset is None else wait)
+            table["ratelimit"] = "RateLimit", names.get(counter, counter.header_name) + state
+            policies = counter.header_name + counter.header_terms if is_alone else _policies(names)
+            table["ratelimit-policy"] = "RateLimit-Policy", policies
+        for one in names:
+            if not one.counts_requests:
+                of_units = _add_units(decision, response, names if is_written else {})
+                break
     if "HTTP_ORIGIN" in request.META:
         response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names(), *of_units]))
 
 
-def _add_units(decision: Decision, response: HttpResponseBase) -> list[str]:
+def limit_names(decision: Decision) -> dict[Counter, str]:
+    """What the headers call each limit, in quotes. No two are alike, in any letter case."""
+    names = {}
+    for reading in decision.readings:
+        if reading.now and reading.charge.counter.visible:
+            names[reading.charge.counter] = reading.charge.counter.header_name
+    if len({name.lower() for name in names.values()}) == len(names):
+        return names
+    # Stacked decorators share a name, and each knows only its own limit.
+    shared, taken = [name.lower() for name in names.values()], set()
+    for counter, name in names.items():
+        stem = name[:-1] if shared.count(name.lower()) == 1 else f"{name[:-1]}-{counter.header_detail}"
+        numbered = (f'{stem}-{number}"' if number > 1 else f'{stem}"' for number in range(1, len(names) + 2))
+        names[counter] = next(one for one in numbered if one.lower() not in taken)
+        taken.add(names[counter].lower())
+    return names
+
+
+def _policies(names: dict[Counter, str]) -> str:
+    return ", ".join([name + counter.header_terms for counter, name in names.items()])
+
+
+def _state(counter: Counter, remaining: int, wait: int | None) -> str:
+    """Draft 10 has r and t, and draft 12 has a and w. Each ignores the other's."""
+    styles, state = config().HEADERS, ""
+    if "draft-10" in styles:
+        state = f";r={remaining}" if wait is None else f";r={remaining};t={wait}"
+    if "draft-12" in styles:
+        state += (
+            f";a={remaining};w={wait}"
+            if wait and counter.algorithm.frees_only_at_reset
+            else f";a={remaining}"
+        )
+    return state
+
+
+def _add_units(decision: Decision, response: HttpResponseBase, names: dict[Counter, str]) -> list[str]:
     """The tightest limit of each unit. Returns the names of the headers that it adds."""
     added: dict[str, str] = {}
-    styles = config().HEADERS
     for unit, reading in tightest_by_unit(decision.readings).items():
         counter, suffix = reading.charge.counter, unit.replace("_", "-").title()
         reset = counter.algorithm.reset_at(reading)
-        if "x-ratelimit" in styles:
+        if "x-ratelimit" in config().HEADERS:
             values = (counter.header_limit, reading.remaining, -(-reset // SECOND))
-            added |= {
-                f"{name}-{suffix}": str(one) for name, one in zip(_NAMES["x-ratelimit"], values, strict=True)
-            }
-        if "draft-10" in styles and decision.tightest and unit != decision.tightest.charge.counter.unit:
+            added |= {f"{name}-{suffix}": str(one) for name, one in zip(_X_NAMES, values, strict=True)}
+        if names and decision.tightest and unit != decision.tightest.charge.counter.unit:
             wait = -((reading.now - reset) // SECOND)
-            response["RateLimit"] += f", {counter.header_name};r={reading.remaining};t={wait}"
+            response["RateLimit"] += f", {names[counter]}{_state(counter, reading.remaining, wait)}"
     for name, value in added.items():
         response[name] = value
     return list(added)
-
-
-def _policies(decision: Decision) -> str:
-    items: dict[str, None] = {}  # In order, and once each.
-    for reading in decision.readings:
-        if reading.now and reading.charge.counter.visible:
-            items[reading.charge.counter.header_policy] = None
-    return ", ".join(items)
 
 
 def _limit_behind(penalty: Reading, decision: Decision) -> Counter:

@@ -44,9 +44,11 @@ class RequestPermit(Permit):
         self.own_status: int | None = None  # What the view answered, if a refusal then took its place.
         failed_logins.set(self.failed_logins)
         if catalog.customers.access.networks.sizes:
-            self.network = catalog.customers.access.action_for_address(client_address(request))
+            access = catalog.customers.access
+            entry = access.network_of(client_address(request))
+            self.network = access.action_for(entry)
             if self.network == DENY:
-                self.block(Visitor(request).address())
+                self.block(Visitor(request).address(), access.denied_until([entry]))
 
     def admit(self, request: HttpRequest, stage: Stage) -> bool:
         self.deferred += stage.deferred

@@ -47,6 +47,7 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
         for subject in own
         for row in Report(since=since, subject=subject).rows("policy")
     }
+    entries = {claim.rule.name: "denied" if claim.denied else "exempt" for claim in claims if claim.has_entry}
     return {
         "tier": catalog.tier_of(named or visitor.user() or visitor.address(), caller).name or None,
         "account": (account and account.name) or None,
@@ -55,10 +56,13 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
             _describe(
                 standing,
                 recent.get((standing.subject, standing.rule.name), {}) if standing.subject in own else None,
+                entries.get(standing.rule.name),
             )
             for standing in standings(catalog, claims)
             # The names of views that the caller has not used are none of their business.
-            if standing.rule.name in catalog.snapshot.rules or any(gauge.used for gauge in standing.gauges)
+            if standing.rule.name in catalog.snapshot.rules
+            or (standing.subject, standing.rule.name) in recent
+            or any(gauge.used for gauge in standing.gauges)
         ],
     }
 
@@ -103,7 +107,7 @@ def _statement(gauge: Gauge, store_failed: bool) -> dict[str, object]:
     return {**allowance, **(dict.fromkeys(used) if store_failed else used)}
 
 
-def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, object]:
+def _describe(standing: Standing, recent: dict[str, int] | None, access: str | None) -> dict[str, object]:
     limits = [
         {
             "rate": gauge.limit.rate.text if gauge.limit.rate else None,
@@ -115,12 +119,16 @@ def _describe(standing: Standing, recent: dict[str, int] | None) -> dict[str, ob
             **_statement(gauge, standing.store_failed),
         }
         for gauge in standing.gauges
+        if access != "exempt"
     ]
+    if access == "denied":
+        limits = [limit | {"remaining": 0} for limit in limits]
     totals = (
         None if recent is None else {name: recent.get(name, 0) for name in ("allowed", "refused", "cost")}
     )
     return {
         "policy": standing.rule.name,
+        "access": access,
         "limits": limits,
         "penalty_until": standing.penalty_until,
         "usage": totals,

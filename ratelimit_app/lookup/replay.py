@@ -9,10 +9,12 @@ from urllib.parse import unquote
 from django.http import HttpRequest, QueryDict
 from django.urls import ResolverMatch
 
+from ..callers.addresses import is_private
 from ..callers.identity import Caller, Visitor
 from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
 from ..callers.routes import resolved, route_of
 from ..callers.subjects import readable
+from ..core.addresses import parse_address
 from ..core.clock import SECOND
 from ..core.permit import Permit
 from ..core.policy import LOGIN_FAILED
@@ -84,6 +86,18 @@ class Replay:
             targets.append(shared.setdefault(target, target))
         return len(self._times)
 
+    def balancer_warning(self) -> str:
+        addresses = self._columns[0]
+        for subject, lines in Tally(addresses).most_common(1):
+            address = parse_address(subject.removeprefix("ip:").removesuffix("/64"))
+            if lines >= max(10, 0.9 * len(addresses)) and is_private(address):
+                return (
+                    f"{lines * 100 // len(addresses)}% of the lines come from {subject}. That is probably "
+                    "a proxy, whose clients all count as one. Log X-Forwarded-For, and set "
+                    'RATELIMIT["TRUSTED_PROXIES"].'
+                )
+        return ""
+
     def run(self, progress: Callable[[int], object]) -> dict[str, object]:
         time = VirtualTime()
         for done, index in enumerate(sorted(range(len(self._times)), key=self._times.__getitem__), 1):
@@ -136,6 +150,8 @@ class Replay:
         return stage.rules(), stage.match
 
     def _blind_spots(self) -> Iterator[str]:
+        if warning := self.balancer_warning():
+            yield warning
         yield "A log has whole seconds, so the requests of one second arrive together."
         yield "A log shows no tiers: a line is anonymous unless it names a user, who gets the default tier."
         yield "A log shows no headers or durations, and overrides and allow or deny entries are left out."

@@ -1,6 +1,6 @@
 """The allow and deny entries, for subjects and for networks."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from .. import models
@@ -28,11 +28,19 @@ class AccessList:
         return action if not until or until > clock.now() else ""
 
     def action_for_address(self, address: bytes | None) -> str:
-        """The narrowest network that holds the address decides."""
+        return self.action_for(self.network_of(address))
+
+    def network_of(self, address: bytes | None) -> str:
+        """The narrowest network with an entry that holds the address decides."""
         for network in self.networks.find(address) if address else ():
-            if action := self.action_for(network):
-                return action
+            if self.action_for(network):
+                return network
         return ""
+
+    def denied_until(self, subjects: Iterable[str]) -> int:
+        """When the last of their deny entries ends; 0 if one never does, or there is none."""
+        ends = [self.entries.get(one, ("", 0))[1] for one in subjects if self.action_for(one) == DENY]
+        return max(ends) if ends and all(ends) else 0
 
     def reload(self, subjects: Collection[str]) -> None:
         self.update(dict.fromkeys(subjects) | _query(subject__in=subjects))

@@ -66,7 +66,8 @@ class Catalog:
             tier = self.tier_of(subject, caller).name
         access = self.access_of(subject, caller, network) if network or customers.access.entries else ""
         if access:
-            return Claim(rule, subject, tier, cost, (), access == DENY, True, rule.units)
+            until = customers.access.denied_until(_named(subject, caller)) if network != DENY else 0
+            return Claim(rule, subject, tier, cost, (), access == DENY, True, rule.units, until)
         if customers.overrides.is_empty and customers.grants.is_empty and not rule.months:
             return Claim(rule, subject, tier, cost, rule.counters(tier), False, False, rule.units)
         terms, units = self.terms(rule, subject, tier), rule.units
@@ -141,9 +142,9 @@ class Catalog:
 
     def access_of(self, subject: str, caller: Caller | None, network: str) -> str:
         """From the entries for the subject, its parts, the caller and the address. A deny beats an allow."""
-        named = (subject, *subject.split("|"), caller.subject if caller else None)
+        named = _named(subject, caller)
         access = self.customers.access
-        actions = {network, *(access.action_for(one) for one in named if one and one in access.entries)}
+        actions = {network, *(access.action_for(one) for one in named if one in access.entries)}
         return DENY if DENY in actions else ALLOW if ALLOW in actions else ""
 
     def network_of(self, subject: str) -> str:
@@ -183,6 +184,11 @@ class Catalog:
         self.snapshot = self.snapshot.reloaded()
         yield from self.customers.read_all()
         yield from self.memberships.read_all()
+
+
+def _named(subject: str, caller: Caller | None) -> tuple[str, ...]:
+    """Whose entries apply."""
+    return subject, *subject.split("|"), (caller and caller.subject) or ""
 
 
 def _holders(subject: str) -> Sequence[str]:

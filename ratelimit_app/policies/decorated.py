@@ -122,6 +122,9 @@ class Decoration:
                 'Give the second its own unit, such as unit="tokens".',
             )
 
+    def covers_method(self, method: str | None) -> bool:
+        return covers_method(self._policy.methods, method)
+
     def rule_for(self, default_group: str, saved: SavedRules, request: HttpRequest) -> RequestRule | None:
         """The rule that covers this request, if any."""
         group = self.group or default_group
@@ -133,7 +136,7 @@ class Decoration:
                 path_spellings(request.path_info, match=request.resolver_match) if rule.policy.exclude else ()
             )
             return rule if rule.covers(request.method, paths) else None
-        if not covers_method(self._policy.methods, request.method):
+        if not self.covers_method(request.method):
             return None
         if self._rate_function is None:
             report_missing(group)

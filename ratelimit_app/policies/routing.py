@@ -80,6 +80,11 @@ class Router:
         stem, dot, _ = path.rpartition(".")  # What follows may be a format suffix.
         return bool(dot) and self._by_path.find(spellings(stem, site.languages)) != by_path
 
+    def for_view(self, method: str, path: str, match: ResolverMatch) -> Stage:
+        """For a route whose view is known, and whose `path` may be only an example."""
+        paths = spellings(path, frozenset())
+        return self._stage(set(self._by_path.find(paths)), method, paths, match)
+
     def _describe(self, urlconf: URLconf) -> _Site:
         needs_view = not self._by_view.is_empty or anything_throttled(get_resolver(urlconf))
         site = self._sites[urlconf] = _Site(prefix_languages(urlconf), Redirects(urlconf), needs_view)

@@ -14,10 +14,14 @@ from ..core.addresses import address_subject, parse_address
 
 EXAMPLE = '203.0.113.7 - - [17/May/2026:10:05:03 +0000] "GET /path HTTP/1.1" 200 512'
 MAX_LINE = 65_536
-# The first field is empty when gunicorn listens on a unix socket.
+_QUOTED = r'(?:[^"\\]|\\.)*+'
 _LINE = re.compile(
-    r"(?:(\S++)\s++)?-\s++([^\[]{1,200}?)\s\[([^\]]{26})\]\s++"
-    r'"([A-Za-z]++) ([^\s"]++)[^"]*+"\s++([1-5]\d\d)\b'
+    r"(?:[\w.-]++:\d{1,5}\s++(?=[^\s-]))?"  # Apache's vhost_combined starts with the site.
+    # The peer or a forwarded list, and the ident. The first is empty when gunicorn listens on a unix socket.
+    r"(?:((?:[^\s,]++,\s*+){0,32}+\S++)\s++\S++\s++|-\s++)"
+    r"([^\[]{1,200}?)\s\[([^\]]{26})\]\s++"
+    rf'"([A-Za-z]++) ((?:[^\s"\\]|\\.)++){_QUOTED}"\s++([1-5]\d\d)\b'
+    rf'(?:\s\S++\s"{_QUOTED}"\s"{_QUOTED}"\s"([^"]{{2,2000}})")?'  # nginx's main format ends with the list.
 )
 _MONTHS = {"janfebmaraprmayjunjulaugsepoctnovdec"[index * 3 :][:3]: index + 1 for index in range(12)}
 _HOST = re.compile(r"[A-Za-z][\w-]*(\.[\w-]+)*")
@@ -25,6 +29,7 @@ _SECRETS = re.compile(r"\?\S*")
 
 # Unix seconds, address subject, the authenticated user or "", method, target, status.
 Entry = tuple[int, str, str, str, str, int]
+ClientOf = Callable[[str | None, str], bytes | None]  # From the peer, if logged, and a forwarded list.
 
 
 class BadLog(ValueError):
@@ -34,6 +39,7 @@ class BadLog(ValueError):
 @dataclass
 class LogReader:
     progress: Callable[[int], object]  # Told of bytes read.
+    client_of: ClientOf
     skipped: int = 0
     examples: list[str] = field(default_factory=list)
 
@@ -41,7 +47,7 @@ class LogReader:
         readable = False
         try:
             for number, line in enumerate(self._lines(path), 1):
-                if entry := _parse(line):
+                if entry := _parse(line, self.client_of):
                     readable = True
                     yield entry
                 elif line:
@@ -68,12 +74,17 @@ class LogReader:
                     yield line.strip()
 
 
-def _parse(line: str) -> Entry | None:
+def _parse(line: str, client_of: ClientOf) -> Entry | None:
     match = _LINE.match(line)
     if not match:
         return None
-    host, user, stamp, method, target, status = match.groups()
-    subject, time = _subject(host), _seconds(stamp)
+    host, user, stamp, method, target, status, forwarded = match.groups()
+    client = None
+    if host and "," in host:
+        client = client_of(None, host)
+    elif forwarded:
+        client = client_of(host or "", forwarded)
+    subject, time = address_subject(client) if client else _subject(host), _seconds(stamp)
     if subject is None or time is None:
         return None
     return time, subject, "" if user.strip() in ("-", '""') else user, method.upper(), target, int(status)

@@ -30,7 +30,7 @@ WITHOUT_THE_LOG = """
 """
 
 
-@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+@pytest.mark.parametrize("kind", ["postgres", pytest.param("mariadb", marks=pytest.mark.chaos)])
 def test_usage_and_the_policy_file_work_on(kind, request):
     database = request.getfixturevalue(kind).new_database()
     files = [f"tests/quick/test_{name}.py" for name in ("usage", "ledger", "quotas", "tables", "policy_file")]

@@ -89,11 +89,13 @@ class Site:
         path = self.folder / "marks"
         return path.read_text().splitlines() if path.exists() else []
 
-    def serve(self, kind="gunicorn", workers=2, *options, until_answers=True):
+    def serve(
+        self, kind="gunicorn", workers=2, *options, until_answers=True, app="tests.site.asgi:application"
+    ):
         port = free_port()
         arguments = {
             "gunicorn": f"tests.site.wsgi -b 127.0.0.1:{port} --threads 8 --no-control-socket",
-            "uvicorn": f"tests.site.asgi:application --port {port} --no-access-log --no-proxy-headers",
+            "uvicorn": f"{app} --port {port} --no-access-log --no-proxy-headers",
         }[kind]
         command = [sys.executable, "-m", kind, *arguments.split(), "--workers", str(workers), *options]
         web = self.stack.enter_context(Web(command, port, env=self.env, cwd=self.folder))

@@ -162,7 +162,7 @@ def test_a_refusal_that_escapes_a_view_is_answered(
     assert (response.status_code, response["Retry-After"], response["RateLimit"]) == (
         429,
         "60",
-        '"api";r=0;t=60',
+        '"api";r=0;t=60;a=0;w=60',
     )
     assert response.json()["violated-policies"] == ["api"]
     assert (Group.objects.exists(), api.peek("site", "ip:127.0.0.1").remaining) == (False, 3)

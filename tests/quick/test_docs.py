@@ -31,7 +31,9 @@ def follow(settings, limits, monkeypatch, own_declarations):
         monkeypatch.setitem(sys.modules, "shop.limits", module)
         vars(module).update(INSTALLED_APPS=[], MIDDLEWARE=[], urlpatterns=[])
         # A page that makes an app of its own is followed on real servers, in tests/servers.
-        for code in [] if str(page).endswith("accounts.md") else examples(page, "python", heading):
+        for code in (
+            [] if str(page).endswith(("accounts.md", "stack.md")) else examples(page, "python", heading)
+        ):
             exec(code, vars(module))
             if "RATELIMIT" in vars(module):
                 settings.RATELIMIT = vars(module).pop("RATELIMIT")

@@ -44,7 +44,7 @@ def test_token_users_get_their_own_tier_and_are_charged_once(limits, caller, tok
     assert (refused["Retry-After"], refused["Cache-Control"], refused["RateLimit"]) == (
         "60",
         "no-store",
-        '"api";r=0;t=60',
+        '"api";r=0;t=60;a=0;w=60',
     )
     assert refused["Content-Type"].startswith("application/json")
     assert list(refused.json()) == ["detail"]

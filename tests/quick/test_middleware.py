@@ -28,7 +28,7 @@ def test_a_refusal_is_problem_json_with_an_honest_wait(each_store, limits, calle
         "detail": "Try again in 2 s.",
         "violated-policies": ["api"],
     }
-    assert refused["RateLimit"] == '"api";r=0;t=2'
+    assert refused["RateLimit"] == '"api";r=0;t=2;a=0;w=2'
     limits.advance(1.6)
     assert caller.get("/api/plain/").status_code == 200
 
@@ -58,7 +58,9 @@ def test_headers_describe_the_tightest_limit(limits, caller):
         str(int(START.timestamp()) + 60),
     ]
     name = "%C3%A9 %22x%22"
-    assert http_sf.parse(response["RateLimit"].encode(), tltype="list") == [(f"{name}-1m", {"r": 2, "t": 60})]
+    assert http_sf.parse(response["RateLimit"].encode(), tltype="list") == [
+        (f"{name}-1m", {"r": 2, "t": 60, "a": 2, "w": 60})
+    ]
     assert http_sf.parse(response["RateLimit-Policy"].encode(), tltype="list") == [
         (f"{name}-1m", {"q": 3, "w": 60}),
         (f"{name}-1d", {"q": 9, "w": 86_400}),

@@ -40,7 +40,6 @@ def test_unlimited_is_no_rate():
         "100/fortnight",
         "10/0s",
         "-1/m",
-        "1.5/s",
         "1,00/s",
         "1.000/d",
         "10",

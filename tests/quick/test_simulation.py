@@ -121,7 +121,7 @@ def test_unreadable_lines_are_counted_and_shown(replay):
     junk = [
         "x" * 200_000 + "\n",
         line(time="25:00:00 +0000"),
-        "shop.example:80 " + line(request="GET /?key=hush"),
+        "2026-05-17 [info] " + line(request="GET /?key=hush"),
     ]
     result = replay(policy(), "".join(junk * 3) + line())
     assert (result["requests"], result["skipped"], len(result["skipped_examples"])) == (1, 9, 5)

@@ -26,6 +26,8 @@ def test_the_demo(tmp_path, stack, redis, store):
     web = stack.enter_context(Web([sys.executable, "manage.py", "demo"], port, cwd=ROOT, env=env))
     assert re.search(r"Password: \S{16}", web.output)
     assert web.get("/").body.count(b"Fire a burst<") == 6
+    assert b"<b>5 in any 10 seconds</b>" in web.get("/").body
+    assert b"Sign in as a customer" in web.get("/login/").body
     assert web.burst("/api/ping/", 30, 1) == {200: 20, 429: 10}
     words = len(web.get("/api/chat/", source="127.0.0.2").body.split())
     eventually(

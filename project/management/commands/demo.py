@@ -44,9 +44,13 @@ class Command(BaseCommand):
             f"\nDemo:     {address}/\nAdmin:    {address}/admin/\nUsername: admin\nPassword: {password}\n\n"
         )
         for name, tier in ((FREE[0], "free"), (PRO[0], "pro")):
-            token, _ = Token.objects.get_or_create(user=User.objects.get_or_create(username=name)[0])
+            customer, _ = User.objects.get_or_create(username=name)
+            customer.set_password(password)
+            customer.save()
+            token, _ = Token.objects.get_or_create(user=customer)
             self.stdout.write(
-                f"As a {tier} user: curl -i -H 'Authorization: Token {token}' {address}/api/orders/"
+                f"{name} is a {tier} user, with the same password. Or: "
+                f"curl -i -H 'Authorization: Token {token}' {address}/api/orders/"
             )
         self.stdout.flush()
         celery = ["celery", "--quiet", "--app=project"]

@@ -9,7 +9,7 @@ class FixedWindow(Algorithm):
 
     name = "fixed_window"
     number = 1
-    follows_calendar = True
+    follows_calendar = frees_only_at_reset = True
 
     def advance(self, state: State | None, counter: Counter, now: int) -> State:
         if state is None or now >= state[2]:

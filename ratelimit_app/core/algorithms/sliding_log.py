@@ -16,6 +16,7 @@ class SlidingLog(Algorithm):
 
     name = "sliding_log"
     number = 2
+    frees_only_at_reset = True
 
     def advance(self, state: State | None, counter: Counter, now: int) -> State:
         if state is None:

@@ -1,10 +1,12 @@
 import json
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from ...callers.addresses import logged_client
 from ...lookup.replay import Replay
 from ...policies import document, storage
 from ...policies.snapshot import Saved, Snapshot
@@ -27,10 +29,12 @@ class Command(BaseCommand):
         replay = Replay(snapshot)
         try:
             with progress_bar("Reading", "B", sum(path.stat().st_size for path in logs)) as bar:
-                reader = LogReader(bar.update)
+                reader = LogReader(bar.update, lru_cache(maxsize=65_536)(logged_client))
                 requests = replay.load(chain.from_iterable(map(reader.read, logs)))
         except (BadLog, OSError) as error:
             raise CommandError(error) from None
+        if warning := replay.balancer_warning():
+            self.stderr.write(warning, self.style.WARNING)
         with progress_bar("Replaying", " requests", requests) as bar:
             result = replay.run(bar.update) | {"skipped": reader.skipped, "skipped_examples": reader.examples}
         self.stdout.write(json.dumps(result, indent=2) if format == "json" else self.as_text(result))
