@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from django.apps import apps
 from django.conf import settings
 from django.utils.translation import gettext as _
 
@@ -35,7 +36,8 @@ def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:
 def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
     """Each is a policy's name and a sentence."""
     for name, pattern in unmatched_patterns(policies):
-        yield name, _("“%s” matches no route.") % pattern
+        sockets = _(" It can still match a WebSocket.") if apps.is_installed("channels") else ""
+        yield name, _("“%s” matches no route.") % pattern + sockets
     in_code = {name for one in all_declarations() for name in (one.group, one.name, one.name_apart)}
     in_code |= scopes_in_code()
     for policy in policies:

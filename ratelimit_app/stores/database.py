@@ -121,6 +121,7 @@ class DatabaseStore(Store):
         if not self._worker.is_started:
             self._heard_at = asked + _FIRST_CONNECTION_SECONDS - self._timeout
             self._worker.start()
+            self._pulse.wake()  # Connecting can take too long to be left until the moment of doubt.
         self._jobs.put(job)  # type: ignore[arg-type]
         while not job.done.acquire(timeout=self._timeout / 5):
             now = time.monotonic()
@@ -167,14 +168,14 @@ class DatabaseStore(Store):
         ids = sorted({self._id(key) for job in jobs for key in job.keys})  # In order, so none can deadlock.
         locks = any(job.locks for job in jobs)
         session, now, rows = self._begin(ids, locks)
-        self._heard_at = time.monotonic()
+        self._hear()
         transaction = _Transaction(session, self.clock() if self.clock else now, rows, self._id)
         for job in jobs:
             if not job.is_abandoned:
                 job.answer = job.work(transaction)
         if locks:
             session.commit(transaction.changed)
-            self._heard_at = time.monotonic()
+            self._hear()
         self._writes += len(transaction.changed)
         return transaction.now
 
@@ -186,7 +187,7 @@ class DatabaseStore(Store):
             except Exception:  # Whatever the driver raises.
                 self._disconnect()
         session = self._session = self._connect()
-        self._heard_at = time.monotonic()
+        self._hear()
         return session, *(session.lock(ids) if locks else session.read(ids))
 
     def _sweep(self, now: int) -> None:
@@ -202,7 +203,7 @@ class DatabaseStore(Store):
             if not self._is_closed:
                 self._pulse_session = self._pulse_session or self._connect()
                 self._pulse_session.read(["pulse"])
-                self._heard_at = time.monotonic()
+                self._hear()
                 return
             self._pulse.stop()
         except Exception:  # Whatever the driver raises. With no pulse, the callers give up.
@@ -210,6 +211,9 @@ class DatabaseStore(Store):
         session, self._pulse_session = self._pulse_session, None
         if session:
             session.close()
+
+    def _hear(self) -> None:
+        self._heard_at = max(self._heard_at, time.monotonic())  # It starts ahead, for the first connections.
 
     def _disconnect(self) -> None:
         session, self._session = self._session, None

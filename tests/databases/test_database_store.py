@@ -79,6 +79,7 @@ def test_waiting_for_another_worker_is_no_outage_but_a_locked_table_is(store_url
     store.run(DECIDE, charges)
     other = stack.enter_context(closing(database_store._connect("default")))
     other.lock([store._id(charges[0].key)])
+    store._heard_at = 0  # Past the allowance for its first connections.
     threading.Timer(0.6, other.commit, [{}]).start()
     assert store.run(DECIDE, charges)[0].used == 1
 
