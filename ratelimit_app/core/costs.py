@@ -29,7 +29,7 @@ def unit_named(text: object, field: str = "unit") -> str:
 
 def checked_cost(cost: object) -> Cost:
     """From what a program gives: a number, or a dict."""
-    if not isinstance(cost, Mapping):
+    if type(cost) is int or not isinstance(cost, Mapping):  # The first test is far quicker.
         return _checked_amount(cost)
     try:
         units = {unit_named(unit): _checked_amount(amount) for unit, amount in cost.items()}

@@ -26,6 +26,7 @@ class Decision:
     retry_at: int | None = field(default=None, repr=False)  # On the store's clock.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
     blocked: bool = False  # Refused by a deny entry.
+    is_recalled: bool = field(default=False, repr=False)  # It repeats a refusal, and no store was asked.
 
     @property
     def remaining_by_unit(self) -> dict[str, int]:
@@ -41,7 +42,18 @@ class Decision:
         """The same refusal, that much later."""
         wait = None if self.retry_after is None else self.retry_after - seconds
         readings, violated = self.readings, self.violated
-        return Decision(False, self.remaining, wait, 0, readings, self.tightest, (), violated, self.retry_at)
+        return Decision(
+            False,
+            self.remaining,
+            wait,
+            0,
+            readings,
+            self.tightest,
+            (),
+            violated,
+            self.retry_at,
+            is_recalled=True,
+        )
 
 
 UNLIMITED = Decision()

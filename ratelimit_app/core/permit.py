@@ -240,6 +240,8 @@ class Permit:
 
     def price(self, policy: Policy, paid: int, unit: str = REQUESTS) -> int:
         """After the release: what is owed to a policy that was paid so much up front."""
+        if self._is_as_charged:
+            return paid
         ending, decision = self.ending, self.decision
         # Work that has run is paid for even if its answer is replaced, or password guesses would be free.
         if decision.blocked or (not decision.allowed and ending.own_status is None):

@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponseBase
 
@@ -66,28 +69,39 @@ def add_headers(permit: RequestPermit, response: object) -> None:
             table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(decision.remaining)
             if reset is not None:
                 table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
-        is_alone = len(decision.readings) == 1
-        names = {counter: counter.header_name} if is_alone else limit_names(decision)
+        limits = limits_in(decision)
         is_written = response.status_code not in _REDIRECTS if "draft-12" in styles else "draft-10" in styles
         if is_written:
-            state = _state(counter, decision.remaining or 0, None if reset is None else wait)
-            table["ratelimit"] = "RateLimit", names.get(counter, counter.header_name) + state
-            policies = counter.header_name + counter.header_terms if is_alone else _policies(names)
-            table["ratelimit-policy"] = "RateLimit-Policy", policies
-        for one in names:
-            if not one.counts_requests:
-                of_units = _add_units(decision, response, names if is_written else {})
-                break
+            state = _state(counter, decision.remaining or 0, None if reset is None else wait, styles)
+            table["ratelimit"] = "RateLimit", limits.names.get(counter, counter.header_name) + state
+            table["ratelimit-policy"] = "RateLimit-Policy", limits.listed
+        if limits.has_units:
+            of_units = _add_units(decision, response, limits.names if is_written else {})
     if "HTTP_ORIGIN" in request.META:
         response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names(), *of_units]))
 
 
-def limit_names(decision: Decision) -> dict[Counter, str]:
-    """What the headers call each limit, in quotes. No two are alike, in any letter case."""
-    names = {}
-    for reading in decision.readings:
-        if reading.now and reading.charge.counter.visible:
-            names[reading.charge.counter] = reading.charge.counter.header_name
+class Limits(NamedTuple):
+    """What the headers say of a set of limits, whoever meets them."""
+
+    names: Mapping[Counter, str]  # In quotes. No two are alike, in any letter case.
+    listed: str
+    has_units: bool
+
+
+def limits_in(decision: Decision) -> Limits:
+    return _limits(*[reading.charge.counter for reading in decision.readings if reading.now])
+
+
+@lru_cache(maxsize=2048)
+def _limits(*counters: Counter) -> Limits:
+    names = _names(counters)
+    listed = ", ".join(name + counter.header_terms for counter, name in names.items())
+    return Limits(names, listed, not all(counter.counts_requests for counter in names))
+
+
+def _names(counters: Iterable[Counter]) -> dict[Counter, str]:
+    names = {counter: counter.header_name for counter in counters if counter.visible}
     if len({name.lower() for name in names.values()}) == len(names):
         return names
     # Stacked decorators share a name, and each knows only its own limit.
@@ -100,13 +114,9 @@ def limit_names(decision: Decision) -> dict[Counter, str]:
     return names
 
 
-def _policies(names: dict[Counter, str]) -> str:
-    return ", ".join([name + counter.header_terms for counter, name in names.items()])
-
-
-def _state(counter: Counter, remaining: int, wait: int | None) -> str:
+def _state(counter: Counter, remaining: int, wait: int | None, styles: Collection[str]) -> str:
     """Draft 10 has r and t, and draft 12 has a and w. Each ignores the other's."""
-    styles, state = config().HEADERS, ""
+    state = ""
     if "draft-10" in styles:
         state = f";r={remaining}" if wait is None else f";r={remaining};t={wait}"
     if "draft-12" in styles:
@@ -118,7 +128,7 @@ def _state(counter: Counter, remaining: int, wait: int | None) -> str:
     return state
 
 
-def _add_units(decision: Decision, response: HttpResponseBase, names: dict[Counter, str]) -> list[str]:
+def _add_units(decision: Decision, response: HttpResponseBase, names: Mapping[Counter, str]) -> list[str]:
     """The tightest limit of each unit. Returns the names of the headers that it adds."""
     added: dict[str, str] = {}
     for unit, reading in tightest_by_unit(decision.readings).items():
@@ -129,7 +139,9 @@ def _add_units(decision: Decision, response: HttpResponseBase, names: dict[Count
             added |= {f"{name}-{suffix}": str(one) for name, one in zip(_X_NAMES, values, strict=True)}
         if names and decision.tightest and unit != decision.tightest.charge.counter.unit:
             wait = -((reading.now - reset) // SECOND)
-            response["RateLimit"] += f", {names[counter]}{_state(counter, reading.remaining, wait)}"
+            response["RateLimit"] += (
+                f", {names[counter]}{_state(counter, reading.remaining, wait, config().HEADERS)}"
+            )
     for name, value in added.items():
         response[name] = value
     return list(added)

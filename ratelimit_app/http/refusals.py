@@ -21,7 +21,7 @@ from ..core.decision import Decision, Refused
 from ..core.error_log import log_host_error
 from ..core.errors import gettext_noop
 from . import waits
-from .headers import limit_names, retry_seconds
+from .headers import limits_in, retry_seconds
 from .request_permit import RequestPermit
 
 _PROBLEMS = "https://iana.org/assignments/http-problem-types#"
@@ -56,12 +56,12 @@ class Refusal(NamedTuple):
     def of(cls, decision: Decision) -> "Refusal":
         wait = None if decision.retry_after is None else retry_seconds(decision.retry_after)
         status = 403 if decision.blocked else 503 if decision.unavailable else 429
-        has_units = any(not reading.charge.counter.counts_requests for reading in decision.readings)
-        refusing = {reading.charge.counter for reading in decision.readings if reading.objects}
-        limits = tuple(
-            name.strip('"') for counter, name in limit_names(decision).items() if counter in refusing
-        )
-        return cls(status, wait, decision.violated, decision.exhausted_units if has_units else (), limits)
+        limits, names = limits_in(decision), []
+        for reading in decision.readings:
+            if reading.objects and (name := limits.names.get(reading.charge.counter)):
+                names.append(name[1:-1])
+        units = decision.exhausted_units if limits.has_units else ()
+        return cls(status, wait, decision.violated, units, tuple(names))
 
     @property
     def detail(self) -> str:

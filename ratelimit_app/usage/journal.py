@@ -33,21 +33,18 @@ class UsageJournal:
     def record(self, permit: Permit) -> bool:
         if self._recorder.wanted:
             self._log(permit)
-        for reading in (
-            permit.decision.readings
-            if permit.decision.allowed
-            else (*permit.readings, *permit.decision.readings)
-        ):
+        decision = permit.decision
+        for reading in permit.readings:
             if reading.charge.counter.is_quota:
                 self._recorder.post(ledger.postings(permit))
                 break
-        if permit.decision.allowed:
-            return bool(
-                signals.quota_nearly_used.receivers
-                or signals.quota_used_up.receivers
-                or self._recorder.stopping
-            )
-        return bool(signals.request_refused.receivers) or self._recorder.stopping
+        if decision.allowed:
+            is_wanted = signals.quota_nearly_used.receivers or signals.quota_used_up.receivers
+        else:
+            is_wanted = signals.request_refused.receivers
+            if not decision.is_recalled:
+                self.check(decision.readings)
+        return bool(is_wanted) or self._recorder.stopping
 
     def check(self, readings: Sequence[Reading]) -> None:
         """For quotas that were only looked at: if the store has lost them, they are restored."""

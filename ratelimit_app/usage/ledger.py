@@ -67,7 +67,7 @@ _IDENTITY = ("subject", "counter", "day", "start", "end", "began", "included")
 
 
 def postings(permit: Permit) -> Iterator[Posting]:
-    """What a released permit paid, and the quotas that it only read, so that those are checked too."""
+    """What a released permit paid."""
     charged: dict[tuple[str, str], list[Reading]] = {}
     for reading in permit.readings:
         # With no time, no store answered and the policy failed open. The use is real all the same.
@@ -75,14 +75,12 @@ def postings(permit: Permit) -> Iterator[Posting]:
             charged.setdefault((reading.charge.subject, reading.charge.counter.name), []).append(reading)
     for parts in charged.values():
         first, counter = parts[0], parts[0].charge.counter
-        paid = sum(part.charge.cost for part in parts)
+        paid = first.charge.cost if len(parts) == 1 else sum(part.charge.cost for part in parts)
         owed, entry = permit.price(counter.policy, paid, counter.unit), entry_of(first)
         if owed > paid and clock.now() >= entry.quota.end:
             yield Posting(entry_of(Reading(first.charge)), owed - paid, 0)
             owed = paid
         yield Posting(entry, owed or None, first.used)
-    if not permit.decision.allowed:
-        yield from checks(permit.decision.readings)
 
 
 def checks(readings: Sequence[Reading]) -> Iterator[Posting]:
@@ -98,9 +96,9 @@ def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
 
 
 def entry_of(reading: Reading) -> Entry:
-    counter = reading.charge.counter
-    now = reading.now or clock.now()
-    quota = Quota.at(counter, reading.charge.subject, now)
+    counter, now = reading.charge.counter, reading.now or clock.now()
+    start, end = counter.windows.holding(now)
+    quota = Quota(counter, reading.charge.subject, start, end)
     _end, began = reading.details
     return Entry(quota, max(quota.start, counter.days.holding(now).start), began if reading.now else now)
 
