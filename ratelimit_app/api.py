@@ -1,6 +1,7 @@
 """Policies from Python code: tasks, consumers, scripts."""
 
 import math
+from calendar import monthrange
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
@@ -18,7 +19,7 @@ from .callers.identity import Visitor
 from .callers.keys import DEFAULT_KEY, can_count, check_keys, compile_key
 from .callers.subjects import as_subject
 from .conf import config
-from .core.costs import REQUESTS, checked_cost, unit_named
+from .core.costs import REQUESTS, as_table, checked_cost, unit_named
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_error
 from .core.limits import Limit
@@ -189,6 +190,13 @@ def assign_tier(
     """Replace the subject's assignment; a tier of None removes it."""
     subject, renews = as_subject(subject), as_day(renews)
     renewed = rows(models.TierAssignment).filter(subject=subject).values_list("renews", flat=True).first()
+    if (
+        renewed
+        and renews
+        and renewed < renews
+        and renewed.day > renews.day == monthrange(renews.year, renews.month)[1]
+    ):
+        renews = renewed  # It is that date's own start in a short month, not a move to the 28th.
     if tier is None:
         rows(models.TierAssignment).filter(subject=subject).delete()
     elif found := rows(models.Tier).filter(name=str(tier)).first():
@@ -209,7 +217,9 @@ def grant(
     return quotas.grant(_rule_with_quota(policy, subject), subject, amount, unit_named(unit), idempotency_key)
 
 
-def record(policy: str, subject: Subject, cost: GivenCost, idempotency_key: object = None) -> bool:
+def record(
+    policy: str, subject: Subject, cost: GivenCost, idempotency_key: object = None, tier: str | None = None
+) -> bool:
     """Charge usage that has already happened. It never refuses. False for a repeated key."""
     if not config().ENABLED:
         return True
@@ -218,9 +228,14 @@ def record(policy: str, subject: Subject, cost: GivenCost, idempotency_key: obje
         replace(claim, counters=catalog.counters(claim.rule, claim.subject, claim.tier))
         if claim.denied
         else claim
-        for claim in _claims(catalog, policy, subject, cost, None)
+        for claim in _claims(catalog, policy, subject, cost, tier)
         if not claim.rule.trial_of
     ]
+    counted = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
+    if claims and counted.isdisjoint(
+        as_table(checked_cost(cost))
+    ):  # Its key must not be used up for nothing.
+        raise ValueError(f"No limit of {policy!r} counts any of those units, so nothing was recorded.")
     return quotas.record(claims, idempotency_key)
 
 

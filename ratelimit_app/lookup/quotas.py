@@ -10,7 +10,7 @@ from .. import models
 from ..conf import config
 from ..core import clock
 from ..core.costs import REQUESTS, amount_of
-from ..core.counters import SETTLE, Charge, Counter, Reading
+from ..core.counters import SETTLE, Charge, Counter, Reading, refunds
 from ..core.digests import digest
 from ..core.policy import NO_STATUS
 from ..core.rules import Claim, Rule, longest_quotas
@@ -25,33 +25,52 @@ from ..usage.rows import Event
 from ..usage.statements import Period, Row, Statement
 from .subjects import tier_and_reason
 
+_SHARED_KINDS = (
+    "header:",
+    "get:",
+    "post:",
+    "url:",
+    "key:",
+    "ip:",
+    "network:",
+)  # They take their user's tier.
+
 
 def quotas_of(rule: Rule, subject: str) -> list[Counter]:
     """Those that it has now, whether or not an entry exempts it."""
-    tier, _reason = tier_and_reason(subject)
-    return [counter for counter in limiter().catalog().counters(rule, subject, tier) if counter.is_quota]
+    catalog = limiter().catalog()
+    tier = catalog.tier_of(subject, limiter().accounts.caller_behind(catalog, subject)).name
+    if subject.startswith(_SHARED_KINDS):
+        tier, _reason = tier_and_reason(subject)
+    return [counter for counter in catalog.counters(rule, subject, tier) if counter.is_quota]
 
 
 def usage(rule: Rule, subject: str, on: date | None) -> list[Statement]:
+    if on and not 1971 < on.year < 9000:
+        raise ValueError(f"There are no statements for the year {on.year}.")
     now = clock.now()
     is_today = on is None or on == calendar.local(now // clock.SECOND).date()
     moment = now if on is None or is_today else calendar.midnight(on) * clock.SECOND
     current = {counter.name: counter for counter in quotas_of(rule, subject)}
     flush_log()
     limiter().restorer.bring_up([Quota.at(counter, subject, now) for counter in current.values()])
-    periods = []
+    periods, unrecorded = [], []
     for name in dict.fromkeys([*current, *statements.counters_of(rule.policy.record)]):
         counter = current.get(name)
         row = _unused(Quota.at(counter, subject, now), now) if counter else None
         period = statements.period_of(rule.policy.record, name, subject, moment, row)
         if period is None and counter:
-            period = _outside_the_ledger(Quota.at(counter, subject, moment))
-        periods += [period] if period else []
+            unrecorded.append(_outside_the_ledger(Quota.at(counter, subject, moment)))
+        elif period:
+            periods.append(period)
+    # Today's quotas stand in for the past only where it has no record of its own in that unit.
+    recorded_units = {period.unit for period in periods if period.counter not in current}
+    periods += [period for period in unrecorded if period.used or period.unit not in recorded_units]
     return statements.statements_of(rule.policy.record, subject, moment, periods)
 
 
 def _unused(quota: Quota, now: int) -> Row:
-    return Row(quota.start, quota.end, quota.counter.amount, now, now, 0, quota.start)
+    return Row(quota.start, quota.end, quota.counter.amount, now, now, 0, 0, quota.start)
 
 
 def _outside_the_ledger(quota: Quota) -> Period:
@@ -61,7 +80,8 @@ def _outside_the_ledger(quota: Quota) -> Period:
         until = min(start, quota.end // clock.SECOND)
         used = released_logs.logged_before(until, [quota], limiter().catalog())[quota]
     counter = quota.counter
-    return Period(counter.unit, quota.start, quota.end, counter.amount, used, quota.end - quota.start)
+    length = quota.end - quota.start
+    return Period(counter.unit, quota.start, quota.end, counter.amount, used, length, counter.name, quota.end)
 
 
 def grant(
@@ -75,13 +95,21 @@ def grant(
     counter = longest_quotas(quotas_of(rule, subject)).get(unit)
     if counter is None:
         raise ValueError(f"Under {rule.name!r}, that subject has no quota of {unit} to add to.")
-    fields = {"unit": unit, "amount": amount, "note": note, "who": who[:200]}
+    quota = Quota.at(counter, subject, now)
+    fields = {
+        "counter": counter.name,
+        "end": quota.end,
+        "unit": unit,
+        "amount": amount,
+        "note": note,
+        "who": who[:200],
+    }
     try:
         with transaction.atomic(policy_database()):
             rows(models.Grant).create(policy=record, subject=subject, time=now, receipt=receipt, **fields)
     except IntegrityError:
         return False
-    _mark_periods([Quota.at(counter, subject, now)])
+    _mark_periods([quota])
     return True
 
 
@@ -95,6 +123,7 @@ def record(claims: Sequence[Claim], key: object) -> bool:
         if counter.algorithm.counts_cost and (cost := amount_of(claim.cost, counter.unit))
     ]
     # The store is charged before the ledger shows it, or a worker could restore the same usage as well.
+    readings: Sequence[Reading] = ()
     may_roll_back = process.has_threads and database.in_atomic_block
     try:
         with transaction.atomic(database.alias):
@@ -102,8 +131,11 @@ def record(claims: Sequence[Claim], key: object) -> bool:
                 models.Receipt.objects.create(id=receipt, time=calendar.now())
             readings = [Reading(charge) for charge in charges] if may_roll_back else _settle(charges)
             _batch(claims, readings).write(is_first=True)
-    except IntegrityError:
-        return False
+    except Exception as error:
+        if isinstance(error, IntegrityError) and not readings:
+            return False
+        _settle(refunds(readings))  # Or a retry would be charged twice.
+        raise
     if may_roll_back:
         transaction.on_commit(lambda: process.journal.alert(_settle(charges)), database.alias, robust=True)
     else:

@@ -1,6 +1,7 @@
 """Giving a subject fresh counters."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from .. import models
 from ..core.charges import charges_for
@@ -15,9 +16,13 @@ from ..usage.ledger import Posting, entry_of, rows_of
 def counters_of(rule: Rule, subject: str, only: str = "") -> list[Counter]:
     """With `only`, the counter of that name, and the penalty, which would keep the subject out anyway."""
     terms = limiter().catalog().terms(rule, subject, "")
-    counters = [
-        one for each in (rule, rule.trial) if each for one in without_slots(each.every_counter(terms))
-    ]
+    # A count under another renewal date would otherwise come back with that date.
+    days = [date(2000, 1, day) for day in range(1, 32)] if rule.months or terms.overrides else []
+    choices = [terms, *(terms._replace(renews=day) for day in days)]
+    every = (
+        one for each in (rule, rule.trial) if each for choice in choices for one in each.every_counter(choice)
+    )
+    counters = without_slots({counter.key_suffix: counter for counter in every}.values())
     if not only:
         return counters
     named = [one for one in counters if f"{one.name}:".startswith(f"{only}:")]
@@ -28,7 +33,7 @@ def reset_counters(counters: Sequence[Counter], subject: str) -> None:
     """Raises StoreError. Its time is noted first, so that no worker takes the empty counters for a loss."""
     process = limiter()
     charges = charges_for(counters, subject, 0)
-    quotas = [counter for counter in counters if counter.is_quota]
+    quotas = list({counter.name: counter for counter in counters if counter.is_quota}.values())
 
     def run(operation: int) -> list[Reading]:
         readings = process.store.run(operation, charges)

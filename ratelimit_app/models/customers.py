@@ -5,6 +5,7 @@ from ..core.costs import MAX_UNIT
 from ..core.policy import MAX_NAME
 from .fields import MAX_ACCOUNT_NAME, MAX_SUBJECT, MAX_TIER, ExactCharField
 from .policies import LimitFields, Policy, Tier
+from .usage import MAX_COUNTER
 
 
 class Expiring(models.Model):
@@ -96,7 +97,9 @@ class Grant(models.Model):
     subject = ExactCharField(max_length=MAX_SUBJECT, db_index=True)
     unit = models.CharField(max_length=MAX_UNIT)
     amount = models.BigIntegerField()
+    counter = ExactCharField(max_length=MAX_COUNTER)  # The quota that it was made for.
     time = models.BigIntegerField()  # In microseconds.
+    end = models.BigIntegerField()  # Of that quota's period.
     receipt = models.CharField(max_length=32, null=True, unique=True)  # A digest of its idempotency key.
     note = models.CharField(max_length=500, blank=True)
     who = models.CharField(max_length=200, blank=True)

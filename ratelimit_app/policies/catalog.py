@@ -95,9 +95,7 @@ class Catalog:
             return NO_TERMS
         terms, granted = Terms(overrides, renews), []
         for unit, counter in longest_quotas(rule.counters(tier, terms)).items() if grants else ():
-            start, end = counter.windows.holding(clock.now())
-            own = (one for one in grants if (one.policy, one.unit) == (rule.policy.record, unit))
-            granted.append((unit, sum(one.amount for one in own if start <= one.time < end)))
+            granted.append((unit, sum(one.amount for one in grants if one.adds_to(counter, clock.now()))))
         return terms._replace(granted=tuple(granted)) if granted else terms
 
     def renewal_of(self, subject: str) -> date | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .. import models
 from ..callers.accounts import Details
 from ..core import clock
+from ..core.counters import Counter
 from ..core.error_log import log_error
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
@@ -33,12 +34,23 @@ class Grant(NamedTuple):
 
     policy: str
     unit: str
+    counter: str
     time: int
+    end: int
     amount: int
 
     @classmethod
-    def parse(cls, policy: str, unit: str, time: str, amount: str) -> "Grant":
-        return cls(policy, unit, int(time), int(amount))
+    def parse(cls, policy: str, unit: str, counter: str, time: str, end: str, amount: str) -> "Grant":
+        return cls(policy, unit, counter, int(time), int(end), int(amount))
+
+    def adds_to(self, quota: Counter, now: int) -> bool:
+        """Its own quota; or, until its period is over, one that a new tier has brought."""
+        start, end = quota.windows.holding(now)
+        is_in_period = (self.policy, self.unit) == (
+            quota.policy.record,
+            quota.unit,
+        ) and start <= self.time < end
+        return is_in_period and (self.counter == quota.name or now < self.end)
 
 
 class Override(NamedTuple):

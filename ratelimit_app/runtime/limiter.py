@@ -88,7 +88,8 @@ class Limiter:
             self.recorder.flush()
         if quotas and self.log_probe.answers():
             with suppress(DatabaseError):
-                self.recorder.post(ledger.markers(self.restorer.bring_up(quotas)))
+                self.restorer.bring_up(quotas)
+                self.recorder.post(ledger.markers(ledger.in_use(quotas)))
 
     def close_counters(self) -> None:
         self.log_probe.close()

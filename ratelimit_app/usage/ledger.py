@@ -20,6 +20,7 @@ from ..models.usage import usage_database
 from .bulk import insert_rows
 
 OPENING = -1  # Stands for when a count began, in the row that holds what was logged before the ledger.
+MARKER = 0  # The same, in a row of no cost that only says what period a subject is in.
 UNSTATED = -1  # Stands for what is included, in the rows of openings and trials, which make no statement.
 
 
@@ -50,6 +51,7 @@ class Posting(NamedTuple):
     entry: Entry
     cost: int | None
     used: int
+    admitted_at: int = 0  # The terms of a long stream are those of its start; 0 for now.
 
 
 class Sums:
@@ -80,7 +82,7 @@ def postings(permit: Permit) -> Iterator[Posting]:
         if owed > paid and clock.now() >= entry.quota.end:
             yield Posting(entry_of(Reading(first.charge)), owed - paid, 0)
             owed = paid
-        yield Posting(entry, owed or None, first.used)
+        yield Posting(entry, owed or None, first.used, first.now)
 
 
 def checks(readings: Sequence[Reading]) -> Iterator[Posting]:
@@ -92,7 +94,7 @@ def checks(readings: Sequence[Reading]) -> Iterator[Posting]:
 def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
     """Rows of no cost, which say that a subject is in these periods."""
     for quota in quotas:
-        yield Posting(Entry(quota, quota.start, 0), 0, 0)
+        yield Posting(Entry(quota, quota.start, MARKER), 0, 0)
 
 
 def entry_of(reading: Reading) -> Entry:
@@ -134,6 +136,16 @@ def rows_of(quotas: Collection[Quota]) -> dict[Quota, dict[int, int]]:
         ):
             found[name, start, end, subject][began] = int(used)
     return {one: found[one.counter.name, one.start, one.end, one.subject] for one in quotas}
+
+
+def in_use(quotas: Iterable[Quota]) -> list[Quota]:
+    """Those whose subjects have used a period that reaches into theirs."""
+    rows = QuotaUse.objects.all()
+    return [
+        one
+        for one in quotas
+        if rows.filter(subject=one.subject, counter=one.counter.name, end__gt=one.start).exists()
+    ]
 
 
 def last_reset(quota: Quota, before: int | None = None) -> int:

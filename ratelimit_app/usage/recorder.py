@@ -57,7 +57,7 @@ class Recorder:
             self._start()
 
     def post(self, postings: Iterable[ledger.Posting]) -> None:
-        for entry, cost, used in postings:
+        for entry, cost, used, admitted_at in postings:
             with self._lock:
                 entries = self._open.entries
                 sums = entries.get(entry)
@@ -66,7 +66,9 @@ class Recorder:
                 if sums and used < sums.least_used:
                     sums.least_used = used
                 if sums and cost is not None:
-                    sums.cost, sums.time = sums.cost + cost, self.next_time()
+                    is_earlier = 0 < admitted_at < clock.now()
+                    sums.cost += cost
+                    sums.time = max(sums.time, admitted_at if is_earlier else self.next_time())
                 elif cost and self._log != "all":  # Or it is counted with its row of the log.
                     self._notices[notices.DROPPED] += 1
             if not self._job.is_started:

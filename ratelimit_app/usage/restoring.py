@@ -48,21 +48,21 @@ class Restorer:
             with suppress(StoreError):  # The subject's next request brings it here again.
                 self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
 
-    def bring_up(self, quotas: Collection[Quota]) -> list[Quota]:
-        """Check them now. Returns those that have been used."""
+    def bring_up(self, quotas: Collection[Quota]) -> None:
+        """Check them now."""
         seen = {
             quota: _Sighting(reading.used, reading.details[1], 0) for quota, reading in self._peek(quotas)
         }
-        with suppress(StoreError):
-            return self._check(seen) if seen else []
-        return []
+        if seen:
+            with suppress(StoreError):
+                self._check(seen)
 
     def note_reset(self, counter: Counter, subject: str, moment: int) -> None:
         """In the store, before the reset itself, for as long as the database may not know of it."""
         name = _reset_note(counter, subject)
         self._store.attempt(name, lambda notes: notes.set_note(name, b"%d" % moment, MAX_PERIOD))
 
-    def _check(self, sightings: dict[Quota, _Sighting]) -> list[Quota]:
+    def _check(self, sightings: dict[Quota, _Sighting]) -> None:
         recorded = ledger.rows_of(sightings)
         if self._has_released_logs:
             self._add_released_logs(sightings, recorded)
@@ -75,7 +75,6 @@ class Restorer:
         ]
         if any(reading.taken for (reading,) in self._store.run_many(calls)) and is_due(_RESTORED, ""):
             logger.warning(_RESTORED)
-        return [quota for quota, total in totals.items() if total]
 
     def _peek(self, quotas: Collection[Quota]) -> Iterator[tuple[Quota, Reading]]:
         """Those whose window is still the store's."""

@@ -4,18 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, tzinfo
+from functools import lru_cache
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
-from django.db.models import Max, Min, QuerySet, Sum
+from django.db.models import BigIntegerField, Max, Min, Q, QuerySet, Sum
+from django.db.models.functions import Cast
+from django.utils import timezone
 
 from ..core.clock import SECOND
 from ..core.costs import REQUESTS
 from ..models import Grant, QuotaReset, QuotaUse
 from ..policies.rows import rows
-from . import calendar, released_logs
-from .ledger import OPENING, UNSTATED
+from . import released_logs
+from .ledger import MARKER, OPENING, UNSTATED
+
+Span = tuple[int, int]  # A period's start and end.
 
 _NEVER_RESET = 2**62
 _LONGEST = 367 * 86_400 * SECOND
@@ -43,6 +49,7 @@ class Row(NamedTuple):
     included: int
     first_use: int
     last_use: int
+    last_charge: int  # As the last use, but 0 for a row that only marks its period.
     used: int
     day: int
     began: int = _NEVER_RESET
@@ -57,6 +64,18 @@ class Period(NamedTuple):
     included: int
     used: int
     full_length: int  # Before any change of date cut it short.
+    counter: str
+    first_use: int
+
+
+class Granted(NamedTuple):
+    """The columns of a grant."""
+
+    unit: str
+    counter: str
+    time: int
+    end: int
+    amount: int
 
 
 def counters_of(record: str) -> list[str]:
@@ -76,8 +95,11 @@ def period_of(
     """`current` stands for the period that the subject is in now, whether or not it has used any."""
     found = QuotaUse.objects.filter(subject=subject, counter=counter)
     found = found.filter(day__gt=moment - 2 * _LONGEST, day__lt=moment + 2 * _LONGEST)
-    columns = ("start", "end", "included", "time", "time", "used", "day", "began")
-    own = [Row(*row) for row in found.order_by("id").values_list(*columns)]
+    columns = found.order_by("id").values_list("start", "end", "included", "time", "used", "day", "began")
+    own = [
+        Row(start, end, included, time, time, 0 if began == MARKER else time, used, day, began)
+        for start, end, included, time, used, day, began in columns
+    ]
     if current and not any(row[:2] == current[:2] and row.included != UNSTATED for row in own):
         own.append(current)
     resets = QuotaReset.objects.filter(policy=record, counter__in=["", counter], subject=subject)
@@ -91,20 +113,19 @@ def all_statements(record: str, moment: int) -> Iterator[tuple[str, Statement]]:
     for counter in counters_of(record):
         for subject, period in _periods(record, counter, moment):
             by_subject[subject].append(period)
-    grants: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
-    for subject, unit, time, amount in _grants(record, moment).values_list(
-        "subject", "unit", "time", "amount"
-    ):
-        grants[subject].append((unit, time, amount))
+    grants: dict[str, list[Granted]] = defaultdict(list)
+    for subject, *columns in _grants(record, moment).values_list("subject", *Granted._fields):
+        grants[subject].append(Granted._make(columns))
     for subject in sorted(by_subject):
         yield from ((subject, one) for one in _statements(by_subject.pop(subject), grants.get(subject, [])))
 
 
 def statements_of(record: str, subject: str, moment: int, periods: Sequence[Period]) -> list[Statement]:
-    grants = _grants(record, moment).filter(subject=subject).values_list("unit", "time", "amount")
-    return _statements(periods, list(grants))
+    grants = _grants(record, moment).filter(subject=subject).values_list(*Granted._fields)
+    return _statements(periods, list(map(Granted._make, grants)))
 
 
+@lru_cache(maxsize=256)
 def unit_of(counter: str) -> str:
     match = _QUOTA.fullmatch(counter.rpartition(":")[2])
     return (match and match["unit"]) or REQUESTS
@@ -124,18 +145,20 @@ def _periods(record: str, counter: str, moment: int) -> Iterator[tuple[str, Peri
     were_reset = set(resets.values_list("subject", flat=True))
     near = ledger.filter(end__gt=reach["start"], start__lt=reach["end"])
     sums = near.values_list("subject", "start", "end", "included").annotate(
-        first_use=Min("time"), last_use=Max("time"), total=Sum("used")
+        first_use=Min("time"),
+        last_use=Max("time"),
+        last_charge=Max("time", filter=~Q(began=MARKER), default=0),
+        total=Cast(Sum("used"), BigIntegerField()),
     )
     irregular = []
-    for subject, group in groupby(sums.order_by("subject").iterator(10_000), key=lambda row: row[0]):
-        own = [
-            Row(start, end, included, first, last, int(used), start)
-            for _, start, end, included, first, last, used in group
-        ]
-        spans = sorted({row[:2] for row in own})
-        if subject in were_reset or any(one[1] > following[0] for one, following in pairwise(spans)):
+    for subject, group in groupby(sums.order_by("subject", "start", "end").iterator(10_000), itemgetter(0)):
+        own = list(group)
+        overlap = any(one[2] > later[1] and one[1:3] != later[1:3] for one, later in pairwise(own))
+        if overlap or subject in were_reset:
             irregular.append(subject)
-        elif period := _period(counter, own, (), moment):
+            continue
+        holding = [Row._make((*row[1:], row[1], _NEVER_RESET)) for row in own if row[1] <= moment < row[2]]
+        if period := _period(counter, holding, (), moment):
             yield subject, period
     for subject in irregular:
         if period := period_of(record, counter, subject, moment):
@@ -143,53 +166,65 @@ def _periods(record: str, counter: str, moment: int) -> Iterator[tuple[str, Peri
 
 
 def _period(counter: str, own: Sequence[Row], resets: Sequence[int], moment: int) -> Period | None:
-    spans: dict[tuple[int, int], list[Row]] = defaultdict(list)
+    spans: dict[Span, list[Row]] = defaultdict(list)
     for row in own:
         if row.included != UNSTATED:
             spans[row.start, row.end].append(row)
     ends = {span: _end_of(span, spans) for span in spans}
-    holding = [span for span, end in ends.items() if span[0] <= moment < end]
+    holding = [span for span, (end, _closed_at) in ends.items() if span[0] <= moment < end]
     if not holding:
         return None
-    start, full_end = span = min(holding, key=lambda one: ends[one])
-    end = ends[span]
-    reset_at = max((time for time in resets if start <= time < end), default=0)
-    used = 0
+    start, full_end = span = min(holding, key=ends.__getitem__)
+    end, closed_at = ends[span]
+    reset_at = max((time for time in resets if start <= time < closed_at), default=0)
+    used, latest = 0, spans[span][-1]
     for row in own:
-        if row.began != OPENING:
-            used += row.used if start <= row.day < end and row.began >= reset_at else 0
-        elif row[:2] == span and (not reset_at or reset_at < released_logs.ledger_start() * SECOND):
-            used += row.used
-    latest = max(reversed(spans[span]), key=lambda row: row.last_use)
-    return Period(unit_of(counter), start, end, latest.included, used, full_end - start)
+        if row.began != OPENING and start <= row.day < end:
+            used += row.used if row.began >= reset_at else 0
+            if row.included != UNSTATED and row.last_charge >= max(1, latest.last_charge):
+                latest = row
+        elif row.began == OPENING and row[:2] == span:
+            used += 0 if reset_at and reset_at >= released_logs.ledger_start() * SECOND else row.used
+    first_use = min(row.first_use for row in spans[span])
+    return Period(unit_of(counter), start, end, latest.included, used, full_end - start, counter, first_use)
 
 
-def _end_of(span: tuple[int, int], spans: dict[tuple[int, int], list[Row]]) -> int:
-    """If the renewal date changed while the period was open, it ends where the new one starts."""
+def _end_of(span: Span, spans: dict[Span, list[Row]]) -> tuple[int, int]:
+    """Its end, and when it closed. If the renewal date changed first, it ends where the new period starts."""
     start, end = span
-    last_use = max(row.last_use for row in spans[span])
-    for (other_start, other_end), others in spans.items():
-        overlaps = (other_start, other_end) != span and other_start < span[1] and other_end > start
-        if (
-            overlaps
-            and min(row.first_use for row in others) < span[1]
-            and max(row.last_use for row in others) > last_use
-        ):
-            end = min(end, max(start, other_start))
-    return end
+    closed_at = end
+    for other, others in spans.items():
+        if other == span or other[0] >= span[1] or other[1] <= start:
+            continue
+        changed_at = min(row.first_use for row in others)
+        if changed_at < span[1] and _last_use(others) > _last_use(spans[span]):
+            end, closed_at = min(end, max(start, other[0])), min(closed_at, changed_at)
+    return end, max(end, closed_at)
 
 
-def _statements(periods: Sequence[Period], grants: Sequence[tuple[str, int, int]]) -> list[Statement]:
+def _last_use(own: Sequence[Row]) -> int:
+    return max(row.last_use for row in own)
+
+
+def _statements(periods: Sequence[Period], grants: Sequence[Granted]) -> list[Statement]:
     statements: list[Statement] = []
+    zone = timezone.get_default_timezone()
     for period in sorted(periods, key=lambda one: (one.unit != REQUESTS, one.unit, -one.full_length)):
         is_longest = all(one.unit != period.unit for one in statements)
-        own = (
-            amount
-            for unit, time, amount in grants
-            if unit == period.unit and period.start <= time < period.end
-        )
-        granted = sum(own) if is_longest else 0
-        start, end = (calendar.local(edge // SECOND).date() for edge in (period.start, period.end))
+        granted = sum(grant.amount for grant in grants if _adds_to(period, grant, is_longest))
+        start, end = _date_of(period.start, zone), _date_of(period.end, zone)
         overage = max(0, period.used - period.included - granted)
         statements.append(Statement(period.unit, start, end, period.included, granted, period.used, overage))
     return statements
+
+
+def _adds_to(period: Period, grant: Granted, is_longest: bool) -> bool:
+    """Its own quota; and one that a new tier brought before the grant's period was over."""
+    if grant.unit != period.unit or not period.start <= grant.time < period.end:
+        return False
+    return grant.counter == period.counter or (is_longest and period.first_use < grant.end)
+
+
+@lru_cache(maxsize=1024)
+def _date_of(moment: int, zone: tzinfo) -> date:
+    return datetime.fromtimestamp(moment // SECOND, zone).date()

@@ -9,6 +9,7 @@ from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.db import OperationalError
 from django.urls import path
 
 from ratelimit_app import api, signals
@@ -17,7 +18,7 @@ from tests.harness.calls import command, policy, report
 from tests.harness.docs import examples
 
 from .test_ledger import lose_store, states
-from .test_usage import DAY
+from .test_usage import DAY, failing_on
 
 ZONE = ZoneInfo("Europe/Berlin")
 INCLUDED, OVERAGE = {"free": 300, "pro": 900}, 200
@@ -242,3 +243,73 @@ def test_the_recipe_from_a_webhook_to_an_invoice(limits, member, settings, clien
     api.record("chat", customer, {"tokens": 1_300_000})
     limits.advance(DAY)
     assert recipe["tokens_to_invoice"](customer, date(2030, 2, 5)) == 200_002
+
+
+def billed(subject="job", on=None):
+    """From the API, which the command must agree with."""
+    found = [astuple(one)[3:] for one in api.usage("api", subject, on)]
+    printed = json.loads(
+        command("ratelimit_statements", "--policy=api", "--format=json", *[f"--on={on}"] * bool(on))
+    )
+    assert {tuple(row.values())[4:] for row in printed} <= set(found)
+    return found
+
+
+def test_a_short_months_start_does_not_move_the_date(limits):
+    limits.policies(PLANS)
+    for day in (date(2030, 1, 31), date(2030, 2, 28)):
+        api.assign_tier("job", "pro", renews=day)
+    assert figures("job", date(2030, 3, 10)) == [("02-28", "03-31", 0)]
+
+
+def test_a_reset_holds_under_every_date(limits):
+    limits.policies(PLANS)
+    for renews, act in [
+        (date(2030, 1, 2), lambda: spend("job", 10)),
+        (None, lambda: api.reset("api", "job")),
+    ]:
+        api.assign_tier("job", "pro", renews=renews), limits.advance(1), act(), limits.advance(1)
+    api.assign_tier("job", "pro", renews=date(2030, 1, 2))
+    spend("job", 1050)
+    assert billed() == [(900, 0, 1050, 150)]
+
+
+def test_a_new_date_brings_back_nothing_that_was_reset(limits):
+    limits.policies(PLANS)
+    spend("job", 500), limits.advance(11 * DAY), api.reset("api", "job"), limits.advance(2 * DAY)
+    api.assign_tier("job", "free", renews=date(2030, 1, 15))
+    limits.advance(60 * DAY)
+    assert figures("job", date(2030, 1, 2)) == [("01-01", "01-15", 0)]
+
+
+def test_a_longer_quota_takes_no_grant_whose_period_is_over(limits):
+    limits.policies(
+        "tiers.pro = {}\n"
+        + policy(limits='{ rate = "10/month", overage = 9 }, { tier = "pro", rate = "99/year" }')
+    )
+    api.grant("api", "job", 2), api.hit("api", "job", 13), limits.advance(30 * DAY)
+    api.assign_tier("job", "pro")
+    assert billed(on=date(2030, 1, 7))[-1] == (10, 2, 13, 1)
+    assert (api.hit("api", "job").remaining, billed()) == (98, [(99, 0, 1, 0)])
+
+
+def test_included_is_that_of_the_last_admission(limits):
+    limits.policies(PLANS)
+    with api.acquire("api", "job", {"tokens": 150}):
+        limits.advance(1), api.assign_tier("job", "pro"), spend("job", 700), limits.advance(1)
+    assert billed() == [(900, 0, 850, 0)]
+    api.assign_tier("job", None), api.grant("api", "job", 10, "tokens")
+    api.record("api", "job", {"tokens": 1}, tier="pro"), api.grant("api", "job", 10, "tokens")
+    assert billed() == [(900, 20, 851, 0)]
+    limits.advance(31 * DAY)
+    assert billed() == [(300, 0, 0, 0)]
+
+
+def test_a_record_that_failed_can_be_made_again(limits, caplog):
+    limits.policies(PLANS)
+    with pytest.raises(ValueError, match="nothing was recorded"):
+        api.record("api", "job", {"token": 50}, "event")
+    with failing_on("quotause"), pytest.raises(OperationalError):
+        api.record("api", "job", {"tokens": 50}, "event")
+    assert api.record("api", "job", {"tokens": 50}, "event")
+    assert (api.peek("api", "job").remaining, billed()) == (450, [(300, 0, 50, 0)])
