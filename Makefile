@@ -29,7 +29,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 chaos: $(VENV)/.dev
-	$(BIN)/pytest tests/chaos -m '' -s $(ARGS)
+	$(BIN)/pytest -m chaos -s $(ARGS)
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.compare $(ARGS)
