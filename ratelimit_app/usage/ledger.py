@@ -99,8 +99,7 @@ def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
 
 def entry_of(reading: Reading) -> Entry:
     counter, now = reading.charge.counter, reading.now or clock.now()
-    start, end = counter.windows.holding(now)
-    quota = Quota(counter, reading.charge.subject, start, end)
+    quota = Quota.at(counter, reading.charge.subject, now)
     _end, began = reading.details
     return Entry(quota, max(quota.start, counter.days.holding(now).start), began if reading.now else now)
 
