@@ -25,31 +25,6 @@ TURNS = """
                 found[name].append((time.perf_counter() - began) / size * 1e6)
         return [statistics.median(times) for times in found.values()]
 """
-AGAINST_DRF = """
-    from django.core.management import call_command
-    from django.test import RequestFactory
-    from rest_framework.response import Response
-    from rest_framework.throttling import AnonRateThrottle
-    from rest_framework.views import APIView
-    from ratelimit_app.middleware import RateLimitMiddleware
-    call_command("createcachetable")
-    class Throttle(AnonRateThrottle):
-        rate = "1000/m"
-    class Bare(APIView):
-        authentication_classes = throttle_classes = ()
-        def get(self, request):
-            return Response()
-    addresses = itertools.cycle(f"10.0.{n >> 8}.{n & 255}" for n in range(250))
-    def calling(view):
-        def call():
-            assert view(RequestFactory().get("/limited/", REMOTE_ADDR=next(addresses))).status_code == 200
-        return call
-    views = Bare.as_view(), RateLimitMiddleware(Bare.as_view()), Bare.as_view(throttle_classes=[Throttle])
-    bare, ours, drf = compare(41, 100, **dict(zip("abc", map(calling, views))))
-    assert api.peek("api", "ip:10.0.0.1").remaining < 1000
-    assert not api.hit("api", "x").readings[0].store_failed
-    print(f"ours {ours - bare:.0f}, DRF's {drf - bare:.0f}: {(ours - bare) / (drf - bare):.2f}")
-"""
 FULL_LOG = """
     fresh = (f"job:{n // 10}" for n in itertools.count())
     for _ in range(7500):
@@ -58,7 +33,6 @@ FULL_LOG = """
     assert api.peek("log", "full").remaining == 10_000 - 7500 - 21 * 112
     print(f"nearly empty {empty:.0f}, nearly full {full:.0f}: {full / empty:.2f}")
 """
-POLICIES = policy("1000/m", where='paths = ["/limited/"]', key="ip") + policy("10000/h", "log", "")
 CUSTOMERS = """
     INSERT INTO ratelimit_app_tierassignment (subject, tier_id)
     SELECT 'ip:127.' || n / 65536 || '.' || n / 256 % 256 || '.' || n % 256,
@@ -93,15 +67,12 @@ THREE_MONTHS = """
 
 
 def stores(site, redis, databases):
-    print("µs added to a request, beside DRF's throttle on Django's database cache:")
-    cache = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "cache"}}
     logs = {}
     for name, database in databases.items():
-        site.settings |= {"DATABASES": {"default": database}, "CACHES": cache, "RATELIMIT": {}}
+        setting = {"STORE_URL": "database://default", "LOG": "off"}
+        site.settings |= {"DATABASES": {"default": database}, "RATELIMIT": setting}
         site.manage("migrate")
-        site.policies(POLICIES)
-        print(f"  {name}: {site.run(TURNS + AGAINST_DRF)}", end="", flush=True)
-        site.settings["RATELIMIT"] = {"LOG": "off"}
+        site.policies(policy("10000/h", "log", ""))
         logs[name] = site.run(TURNS + FULL_LOG)
     for url in (redis.url, f"sqlite://{site.folder}/counters", "memory://"):
         site.settings["RATELIMIT"]["STORE_URL"] = url

@@ -7,26 +7,28 @@ from contextlib import ExitStack
 from statistics import median
 
 from tests.harness.programs import program
-from tests.harness.servers import PostgreSQL, Redis, Server, free_port
+from tests.harness.servers import Server, free_port
 
-from .compare import environment
 from .job import Job
+from .services import Services
 
 MANY = {"limits": ((10**9, 60),)}
 SERVERS = {
     "gunicorn": (
         "-b 127.0.0.1:{port} --threads 8 --no-control-socket",
         {
-            "ours, logging on": Job("middleware", "fixed_window", log=True, **MANY),
+            "ours": Job("middleware", "fixed_window", **MANY),
             "django-ratelimit": Job("django-ratelimit", **MANY),
+            "no limiter": Job("no limiter"),
             "throttled-py": Job("throttled-py", "fixed_window", **MANY),
         },
     ),
     "uvicorn": (
         "--port {port} --no-access-log --lifespan off",
         {
-            "ours, logging on": Job("middleware", "fixed_window", log=True, callers=1, **MANY),
+            "ours": Job("middleware", "fixed_window", callers=1, **MANY),
             "limits.aio": Job("limits", "redispy", callers=1, **MANY),
+            "no limiter": Job("no limiter", callers=1),
         },
     ),
 }
@@ -38,15 +40,12 @@ def load(url):
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in output, output
     value, unit = re.search(r"99%\s+([\d.]+)(\w+)", output).groups()
-    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), float(value) * {
-        "us": 0.001,
-        "ms": 1,
-        "s": 1000,
-    }[unit]
+    milliseconds = float(value) * {"us": 0.001, "ms": 1, "s": 1000}[unit]
+    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), milliseconds
 
 
 def main():
-    with Redis() as redis, PostgreSQL("-N", "100") as postgres:
+    with Services() as services:
         for kind, (options, jobs) in SERVERS.items():
             with ExitStack() as stack:
                 urls = {}
@@ -59,9 +58,8 @@ def main():
                         "benchmarks.site:application",
                         *options.format(port=port).split(),
                     ]
-                    stack.enter_context(Server(command, port, env=environment(job, redis, postgres, number)))
-                    urls[name] = f"http://127.0.0.1:{port}/timed/"
-                urls["no limiter"] = f"http://127.0.0.1:{port}/bare/"
+                    stack.enter_context(Server(command, port, env=services.environment(job, number)))
+                    urls[name] = f"http://127.0.0.1:{port}/timed/app5/item105/1/"
                 rounds = [{name: load(url) for name, url in urls.items()} for _ in range(6)][1:]
             print(f"\n{kind:<24}requests/s  p99 ms")
             for name in urls:

@@ -1,23 +1,24 @@
-"""A one-view Django project for a job. BENCHMARK_JOB describes it."""
+"""A Django project for one job, which BENCHMARK_JOB describes: 200 routes, with and without a limiter."""
 
 import json
 import logging
 import os
+import sys
 from urllib.parse import urlsplit
 
 import django
+import pymysql
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.management import call_command
-from django.http import StreamingHttpResponse
-from django.urls import path
+from django.urls import include, path
 
-from . import contenders
-from .job import Job
+from . import ours, peers, views
+from .job import ROUTES, Job
 
 job = Job(**json.loads(os.environ["BENCHMARK_JOB"]))
-urlpatterns = []
+is_smart = job.who == "django-smart-ratelimit"
 users = {}
 CHECK_LIMIT = [(5, 86_400)]
 
@@ -36,51 +37,74 @@ def address(number):
     return f"198.{18 + (number >> 16)}.{number >> 8 & 255}.{number & 255}"
 
 
+def cache_setting():
+    if job.store in ("postgresql", "mariadb"):
+        return {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "cache"}
+    return {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": job.servers["redis"]}
+
+
+def our_setting():
+    setting = {} if job.log else {"LOG": "off"}
+    if job.store in ("embedded", "cluster"):
+        setting["STORE_URL"] = job.servers[job.store]
+    if "account" in job.who:
+        setting["KEYS"] = {"org": "benchmarks.ours.organisation"}
+    return setting
+
+
 def configure():
-    redis, is_smart = urlsplit(job.servers["redis"]), job.who == "django-smart-ratelimit"
+    if "checkout" in job.servers:
+        sys.path.insert(0, job.servers["checkout"])
+    pymysql.install_as_MySQLdb()
+    apps = ["django.contrib.auth", "django.contrib.contenttypes"]
+    if job.who in ours.CONTENDERS:
+        apps.append("ratelimit_app")
+    if is_smart:
+        apps.append("django_smart_ratelimit")
+    redis = urlsplit(job.servers["redis"])
     settings.configure(
         SECRET_KEY="benchmark",
         ALLOWED_HOSTS=["*"],
-        ROOT_URLCONF=__name__,
-        INSTALLED_APPS=[
-            "django.contrib.auth",
-            "django.contrib.contenttypes",
-            *["ratelimit_app"] * (job.who in contenders.OURS),
-            *["django_smart_ratelimit"] * is_smart,
-        ],
+        INSTALLED_APPS=apps,
         DATABASES={"default": job.servers["database"] | {"CONN_MAX_AGE": None}},
-        CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": job.servers["redis"]}},
-        RATELIMIT={
-            "LOG": "all" if job.log else "off",
-            "STORE_URL": f"sqlite://{job.servers['file']}" if job.embedded else None,
-        },
+        CACHES={"default": cache_setting()},
+        RATELIMIT=our_setting(),
         RATELIMIT_BACKEND="redis",
         RATELIMIT_REDIS={"host": redis.hostname, "port": redis.port, "db": int(redis.path[1:])},
         RATELIMIT_ALGORITHM=job.variant,
         RATELIMIT_USE_DYNAMIC_RULES=job.signed_in,
         RATELIMIT_USE_USER_TIERS=job.signed_in,
-        RATELIMIT_LOG_EVENTS=job.log,
+        RATELIMIT_LOG_EVENTS=job.signed_in,
     )
     django.setup()
     logging.getLogger("django.request").disabled = True  # Or the peers would pay for a warning on each 429.
     call_command("migrate", verbosity=0)
-
-    bare = contenders.bare_view(job)
-    held = (lambda request: StreamingHttpResponse(iter(["ok"]))) if job.variant == "concurrency" else bare
-    timed = contenders.VIEWS[job.who](job, "timed", job.limits, bare)
-    if job.who in ("drf", "ninja"):
-        bare = contenders.drf_view([]) if job.who == "drf" else contenders.ninja_view("bare", [])
-    urlpatterns.extend(
-        [path("timed/", timed), path("bare/", bare), path("timed/<id>", timed), path("bare/<id>", bare)]
-    )
-    urlpatterns.append(path("check/", contenders.VIEWS[job.who](job, "check", CHECK_LIMIT, held)))
-    if job.signed_in:
-        add_users(is_smart)
-    if job.policies or job.customers:
-        add_bulk()
+    call_command("createcachetable")
 
 
-def add_users(is_smart):
+def urlconf(view, checked_view):
+    """Ten apps of twenty routes."""
+
+    def app(number):
+        names = [f"item{route}" for route in range(number, ROUTES, 10)]
+        return [path(f"{name}/<int:id>/", view, name=name) for name in names]
+
+    apps = [path(f"app{number}/", include(app(number))) for number in range(10)]
+    return path("timed/", include(apps)), path("check/", checked_view)
+
+
+def timed_path(route, identifier):
+    return f"/timed/app{route % 10}/item{route}/{identifier}/"
+
+
+def limited_urlconf():
+    limit = (ours.CONTENDERS | peers.CONTENDERS)[job.who]
+    view = views.plain_async if job.callers else views.plain
+    keeps_its_slot = views.streaming if job.variant == "concurrency" else view
+    return urlconf(limit(job, "timed", job.limits, view), limit(job, "check", CHECK_LIMIT, keeps_its_slot))
+
+
+def add_users():
     from django.contrib.auth.models import Group, User
 
     made = User.objects.bulk_create(User(username=address(number)) for number in range(job.clients))
@@ -90,7 +114,7 @@ def add_users(is_smart):
 
         tier = UserTier.objects.create(name="pro")
         UserTierAssignment.objects.bulk_create(UserTierAssignment(user=user, tier=tier) for user in made)
-    else:
+    elif job.who in ours.CONTENDERS:
         Group.objects.get().user_set.add(*made)
 
 
@@ -118,13 +142,19 @@ def add_bulk():
 
 
 def handler(limited):
-    settings.MIDDLEWARE = [f"{__name__}.sign_in"] * job.signed_in
-    if limited and job.who in ("middleware", "drf", "ninja"):
+    settings.MIDDLEWARE = [f"{__name__}.sign_in"] if job.signed_in else []
+    if limited and job.who in ours.WITH_MIDDLEWARE:
         settings.MIDDLEWARE.append("ratelimit_app.middleware.RateLimitMiddleware")
-    if limited and job.who == "django-smart-ratelimit" and job.signed_in:
+    if limited and is_smart and job.signed_in:
         settings.MIDDLEWARE.append("django_smart_ratelimit.middleware.RateLimitMiddleware")
     return ASGIHandler() if job.callers else WSGIHandler()
 
 
 configure()
+bare_urls = urlconf(views.bare_view(job), views.plain)
+limited_urls = settings.ROOT_URLCONF = limited_urlconf()
+if job.signed_in:
+    add_users()
+if job.policies or job.customers:
+    add_bulk()
 bare_application, application = handler(limited=False), handler(limited=True)

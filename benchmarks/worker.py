@@ -1,21 +1,25 @@
-"""Times one job. For each line read, it prints the microseconds of a bare and of a limited request."""
+"""Times one job. For each line read, it takes a turn and prints its microseconds for a request."""
 
 import asyncio
 import io
 import itertools
 import json
+import random
 import sys
 import threading
 import time
 from collections import Counter
 from types import SimpleNamespace
 
+from django.conf import settings
 from django.urls import resolve
 
-from .site import address, application, bare_application, job
+from .job import ROUTES
+from .site import address, application, bare_application, bare_urls, job, limited_urls, timed_path
 
 loop = asyncio.new_event_loop()
-turns = itertools.count()
+identifiers = itertools.count()
+routes = random.Random(1)
 
 
 def send_wsgi(handler, calls, held=None):
@@ -57,9 +61,12 @@ def send(handler, calls, held=None):
     )
 
 
-def timed(handler, name, count, expected):
-    numbers = list(itertools.islice(turns, count))
-    calls = [(f"/{name}/{n if job.new_paths else ''}", address(n % job.clients)) for n in numbers]
+def timed(handler, count, expected):
+    settings.ROOT_URLCONF = limited_urls if handler is application else bare_urls
+    calls = [
+        (timed_path(routes.randrange(ROUTES), number), address(number % job.clients))
+        for number in itertools.islice(identifiers, count)
+    ]
     started = time.perf_counter()
     statuses = send(handler, calls)
     seconds = time.perf_counter() - started
@@ -85,15 +92,17 @@ def writer_seconds():
 
 def main():
     check()
-    timed(application, "timed", job.prefill or max(job.clients, 200), None)
+    timed(application, job.prefill or max(2 * job.clients, 400), None)
+    time.sleep(1.2)  # For the log's first write, which connects.
     print("ready", flush=True)
-    spent = writer_seconds()
+    spent, warm_up = writer_seconds(), min(20, job.block // 5)
     for _ in sys.stdin:
-        bare = timed(bare_application, "bare", min(job.block, 1000), 200)
-        timed(application, "timed", min(20, job.block // 5), None)
-        limited = timed(application, "timed", job.block, 429 if job.refused else 200)
+        bare = timed(bare_application, min(job.block, 300), 200)
+        timed(application, warm_up, None)
+        limited = timed(application, job.block, 429 if job.refused else 200)
         before, spent = spent, writer_seconds()
-        print(json.dumps([bare, limited + (spent - before) / job.block * 1e6]), flush=True)
+        writer = (spent - before) / (warm_up + job.block) * 1e6
+        print(json.dumps([bare, limited, writer]), flush=True)
 
 
 if __name__ == "__main__":
