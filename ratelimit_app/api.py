@@ -3,7 +3,6 @@
 import math
 from calendar import monthrange
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import date, datetime
 from types import TracebackType
 from typing import Self
@@ -225,7 +224,7 @@ def record(
         return True
     catalog = limiter().catalog()
     claims = [
-        replace(claim, counters=catalog.counters(claim.rule, claim.subject, claim.tier))
+        claim.replace(counters=catalog.counters(claim.rule, claim.subject, claim.tier))
         if claim.denied
         else claim
         for claim in _claims(catalog, policy, subject, cost, tier)

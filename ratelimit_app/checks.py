@@ -13,11 +13,12 @@ from . import models
 from .callers.identity import is_async
 from .callers.routes import middleware_names, middleware_position
 from .callers.tenants import lives_in_tenants
+from .callers.url_table import Route, routes
 from .conf import config, unknown_entries
 from .http.headers import header_names
 from .models.usage import usage_database
 from .policies.discovery import missing_policies, scopes_in_code
-from .policies.endpoints import Route, endpoints, routes, view_class_of
+from .policies.endpoints import endpoints, view_class_of
 from .policies.rows import policy_database, rows
 from .runtime.limiter import limiter
 from .runtime.store import NO_STORE, NoSharedStore

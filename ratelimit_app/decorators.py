@@ -8,13 +8,14 @@ from typing import TypeVar, cast
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
+from .callers.url_table import View
 from .conf import config
 from .http.guard import aguard, guard
 from .policies.catalog import Catalog
 from .policies.declared import fitted
 from .policies.decorated import Decoration, KeyArgument, RateArgument, Shape
 from .policies.discovery import DECORATION, STACK, Stacked, class_name, method_group, stack_on
-from .policies.endpoints import View, endpoints, view_class_of
+from .policies.endpoints import endpoints, view_class_of
 from .policies.request_rules import Deferred, RequestRule, Stage
 from .runtime.limiter import limiter
 

@@ -11,7 +11,8 @@ from django.core.exceptions import MiddlewareNotUsed
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
-from .callers.routes import middleware_position, resolved
+from .callers.routes import middleware_position
+from .callers.url_table import resolved
 from .conf import config
 from .core.decision import Refused
 from .http.guard import aguard, guard

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import models
 from ..callers.keys import check_keys
+from ..callers.url_table import routes
 from ..conf import config
 from ..core.costs import REQUESTS
 from ..core.errors import InvalidPolicy
@@ -20,7 +21,6 @@ from ..core.limits import Limit
 from ..core.policy import MAX_NAME, METHODS, SETTINGS, Policy
 from ..lookup.consequences import BY_ADDRESS
 from ..models.policies import LIMIT_FIELDS
-from ..policies.endpoints import routes
 from ..policies.states import columns_of
 from .base import in_forms_words, shown_on
 from .editing import ReviewedForm

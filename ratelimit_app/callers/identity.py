@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 from ..conf import config
 from ..core.addresses import address_subject
 from ..core.error_log import log_error, log_host_error
-from ..core.values import value
+from ..core.values import Value
 from .accounts import Account, Details
 from .addresses import client_address
 from .credentials import client_of, owner_of
@@ -22,8 +22,7 @@ imported: Callable[[str], Callable[..., object]] = cache(import_string)
 _subject_of_address = lru_cache(maxsize=2048)(address_subject)
 
 
-@value
-class Caller:
+class Caller(Value, frozen=True):
     """Whoever is behind a use, and what the project's own code said of their tier."""
 
     subject: str | None  # The user or client that is signed in.
@@ -38,15 +37,14 @@ SIGNED_OUT = Caller(None)
 class Visitor:
     """One stage's view of a request. It asks the project's code each question once."""
 
-    __slots__ = ("_accounts", "_resolved_tier", "_signed_in_as", "given", "is_ambiguous", "request")
+    is_ambiguous = False  # Its body could be read in more than one way.
+    _signed_in_as: str | None = None
+    _resolved_tier: str | None = None
 
     def __init__(self, request: HttpRequest) -> None:
         self.request = request
         self.given: dict[str, Details] = {}  # What is to be remembered, by subject.
-        self.is_ambiguous = False  # Its body could be read in more than one way.
-        self._accounts: dict[str, Account | str | None] = {}
-        self._signed_in_as: str | None = None
-        self._resolved_tier: str | None = None
+        self._accounts: dict[str, tuple[str | None, Account | None]] = {}  # What each KEYS function gave.
 
     def address(self) -> str:
         return _subject_of_address(client_address(self.request))
@@ -61,16 +59,20 @@ class Visitor:
         """The subject that a KEYS function gives."""
         if key not in self._accounts:
             found = ask_host(f"The key {key}", lambda: imported(config().KEYS[key])(self.request))
-            self._accounts[key] = found if isinstance(found, Account) or found is None else str(found)
-        found = self._accounts[key]
-        return readable(key, found.id if isinstance(found, Account) else found) if found else None
+            if isinstance(found, Account):
+                self._accounts[key] = readable(key, found.id), found
+            elif found is None or str(found) == "":
+                self._accounts[key] = None, None
+            else:
+                self._accounts[key] = readable(key, str(found)), None
+        return self._accounts[key][0]
 
     def caller(self, named_keys: tuple[str, ...], reads_user: bool) -> Caller | None:
         """For a rule whose KEYS functions have been asked. None if the rule needs no caller."""
         user = self.user() if reads_user else None
         for key in named_keys:
-            account, subject = self._accounts[key], self.named(key)
-            if subject and isinstance(account, Account):
+            subject, account = self._accounts[key]
+            if subject and account:
                 details = Details.of(account.tier or self._resolve_tier(), account.renews, account.name)
                 self.given[subject] = details
                 return Caller(user, "", subject, details.tier)

@@ -17,7 +17,7 @@ from .accounts import Account
 from .bodies import AmbiguousBody, body_field, body_size
 from .credentials import usual_spelling
 from .identity import Visitor, ask_host
-from .routes import route_of
+from .routes import without_language_prefix
 from .subjects import is_caller, joined, keyed_digest, neighbourhood, readable, value_subject
 
 SubjectOf = Callable[[Visitor], str]
@@ -95,7 +95,7 @@ def _view(policy: Policy, key: str, visitor: Visitor) -> str:
     match = visitor.request.resolver_match
     if match is None:
         return "view:(none)"
-    return readable("view", match.view_name if match.url_name else route_of(match))
+    return readable("view", match.view_name if match.url_name else without_language_prefix(match.route))
 
 
 _USER = KeyKind(

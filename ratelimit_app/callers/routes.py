@@ -5,39 +5,33 @@ from typing import cast
 
 from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
-from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
+from django.urls import ResolverMatch, URLResolver, get_resolver
 from django.utils.module_loading import import_string
 from django.utils.translation import get_language
 
 from ..core.patterns import spellings
-
-URLconf = str | None
-
-
-def resolved(path: str, urlconf: URLconf = None) -> ResolverMatch | None:
-    try:
-        return get_resolver(urlconf).resolve(path) if urlconf or hasattr(settings, "ROOT_URLCONF") else None
-    except Resolver404:
-        return None
-
-
-def route_of(match: ResolverMatch) -> str:
-    return _route_text(match.route)
+from .url_table import URLconf, route_to
 
 
 @lru_cache(maxsize=2000)
-def _route_text(route: str) -> str:
-    """Without the language prefix, which policies ignore too."""
+def without_language_prefix(route: str) -> str:
+    """From a ResolverMatch's route to the endpoint that reports show. Policies ignore the language too."""
     prefix, slash, rest = route.partition("/")
     return "/" + (rest if slash and prefix.lower() in prefix_languages() else route).removeprefix("^")
 
 
 def path_spellings(path: str, urlconf: URLconf = None, match: ResolverMatch | None = None) -> list[str]:
-    """Given where it leads, also without a format suffix: DRF serves /items/ at /items.json too."""
+    """Given where it leads, also without a format suffix."""
     found = spellings(path, prefix_languages(urlconf))
-    if match and (suffix := match.kwargs.get("format")) and path.rstrip("/").endswith(f".{suffix}"):
+    if has_format_suffix(path, match):
         found += spellings(path.rpartition(".")[0], prefix_languages(urlconf))
     return found
+
+
+def has_format_suffix(path: str, match: ResolverMatch | None) -> bool:
+    """DRF serves /items/ at /items.json too."""
+    suffix = match.kwargs.get("format") if match else None
+    return bool(suffix) and path.rstrip("/").endswith(f".{suffix}")
 
 
 def prefix_languages(urlconf: URLconf = None) -> frozenset[str]:
@@ -85,11 +79,11 @@ class Redirects:
     def apply_to(self, path: str) -> bool:
         """For a path that does not resolve."""
         if self._adds_slash and not path.endswith("/"):
-            match = resolved(f"{path}/", self._urlconf)
-            if match and getattr(match.func, "should_append_slash", True):
+            route = route_to(f"{path}/", self._urlconf)
+            if route and getattr(route.view, "should_append_slash", True):
                 return True
         if not self._adds_language:
             return False
         translated = f"/{get_language()}{path}"
         endings = ("", "/") if settings.APPEND_SLASH and not path.endswith("/") else ("",)
-        return any(resolved(translated + ending, self._urlconf) for ending in endings)
+        return any(route_to(translated + ending, self._urlconf) for ending in endings)

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from django.urls import ResolverMatch
-
+from ..callers.url_table import Route, View, routes
 from ..conf import config
 from ..http.headers import header_names
 from ..policies.discovery import decorations_of
-from ..policies.endpoints import View, endpoint_for, routes
+from ..policies.endpoints import endpoint_for
 from ..runtime.limiter import limiter
 
 Json = dict[str, Any]
@@ -47,7 +46,7 @@ def _is_limited(path: str, method: str, view: View, name: str) -> bool:
     snapshot, sample = limiter().catalog().snapshot, _PARAMETER.sub("1", path)
     if not snapshot.policy_ids and (endpoint := endpoint_for(view, method)) and endpoint.throttled:
         return True  # There may be no database to say which policies there are.
-    rules = snapshot.router.for_view(method, sample, ResolverMatch(view, (), {}, name)).rules()
+    rules = snapshot.router.for_route(method, sample, Route(name, view, (), ())).rules()
     for decoration, group in decorations_of(view, method):
         if rule := decoration.rule(group, snapshot.rules):
             rules += [rule] if rule.covers(method, [sample]) else []

@@ -3,7 +3,6 @@
 import os
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from .clock import SECOND
 from .costs import Cost, amount_of
@@ -70,7 +69,7 @@ def _strictness(charge: Charge) -> tuple[int, int, int, int]:
 def _stricter(one: Charge, other: Charge) -> Charge:
     stricter, cost = min(one, other, key=_strictness), max(one.cost, other.cost)
     had_spare = cost and not stricter.cost and not stricter.counter.counts_requests
-    return replace(stricter, cost=cost, room=stricter.room + 1 if had_spare else stricter.room)
+    return stricter.replace(cost=cost, room=stricter.room + 1 if had_spare else stricter.room)
 
 
 def _top_ups(merged: dict[str, Charge], earlier: Sequence[Reading]) -> list[Charge]:
@@ -100,7 +99,7 @@ def _top_up(charge: Charge, earlier: list[Reading]) -> Charge | None:
         return charge if is_stricter else None
     algorithm, rest = charge.counter.algorithm, max(0, charge.cost - sum(paid))
     if algorithm.holds_slot and is_stricter:
-        return replace(charge, cost=0)  # Its slot is counted already.
+        return charge.replace(cost=0)  # Its slot is counted already.
     if algorithm.counts_cost and (rest or (is_stricter and not algorithm.shapes)):
-        return replace(charge, cost=rest)
+        return charge.replace(cost=rest)
     return None

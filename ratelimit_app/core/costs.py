@@ -59,7 +59,12 @@ def as_plain(cost: Cost | None) -> int | dict[str, int] | None:
 
 def amount_of(cost: Cost, unit: str) -> int:
     """If left out, a use is one request and nothing of any other unit."""
-    return as_table(cost).get(unit, 1 if unit == REQUESTS else 0)
+    if isinstance(cost, int):
+        return cost if unit == REQUESTS else 0
+    for named, amount in cost:
+        if named == unit:
+            return amount
+    return 1 if unit == REQUESTS else 0
 
 
 def overlaid(base: Cost, costs: Iterable[Cost]) -> Cost:

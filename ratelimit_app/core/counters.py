@@ -13,7 +13,7 @@ from .digests import digest
 from .limits import ANY_OVERAGE, Limit
 from .policy import Policy
 from .rates import DAY, Period, Windows
-from .values import value
+from .values import Value
 
 # The operations of a store. Each is atomic over all the charges of a call.
 DECIDE = 0  # Take every cost if all fit, else none.
@@ -152,8 +152,7 @@ class Counter:
             object.__setattr__(self, name, worked_out)
 
 
-@value
-class Charge:
+class Charge(Value, frozen=True):
     """A cost put to one subject's counter. It fits when used + cost <= room."""
 
     counter: Counter
@@ -170,8 +169,7 @@ class Charge:
         return "{@" + self.subject + self.counter.key_suffix
 
 
-@value
-class Reading:
+class Reading(Value, frozen=True):
     """A store's answer to a charge: the counter as it was before any write, and what was done."""
 
     charge: Charge

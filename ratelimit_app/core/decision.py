@@ -1,32 +1,42 @@
 """What a store's readings mean: the verdict, the tightest limit and how long to wait."""
 
 from collections.abc import Sequence
-from dataclasses import field, replace
 
 from .clock import SECOND
 from .counters import ENFORCED, Reading
-from .values import value
+from .values import Value
+
+_PUBLIC_FIELDS = (
+    "allowed",
+    "remaining",
+    "retry_after",
+    "delay",
+    "shadowed",
+    "violated",
+    "unavailable",
+    "blocked",
+)
 
 
-@value
-class Decision:
+class Decision(Value, frozen=True):
     """Whether a use may go ahead, and why."""
 
     allowed: bool = True
-    remaining: int | None = (
-        None  # Of the tightest limit, by choice a rate of requests; None if there is none.
-    )
+    remaining: int | None = None  # Of the tightest limit, by choice a rate of requests.
     retry_after: float | None = 0  # Seconds; None when it can never pass.
     delay: float = 0  # Seconds that a shaper asks the caller to wait before starting.
-    readings: Sequence[Reading] = field(default=(), repr=False)
+    readings: Sequence[Reading] = ()
     # The limit with the least left, or the refusal with the longest wait.
-    tightest: Reading | None = field(default=None, repr=False)
+    tightest: Reading | None = None
     shadowed: tuple[str, ...] = ()  # The shadow policies that would have refused.
     violated: tuple[str, ...] = ()  # The policies that refused.
-    retry_at: int | None = field(default=None, repr=False)  # On the store's clock.
+    retry_at: int | None = None  # On the store's clock.
     unavailable: bool = False  # Refused because the store failed and a policy fails closed.
     blocked: bool = False  # Refused by a deny entry.
-    is_recalled: bool = field(default=False, repr=False)  # It repeats a refusal, and no store was asked.
+    is_recalled: bool = False  # It repeats a refusal, and no store was asked.
+
+    def __repr__(self) -> str:
+        return f"Decision({', '.join(f'{name}={getattr(self, name)!r}' for name in _PUBLIC_FIELDS)})"
 
     @property
     def remaining_by_unit(self) -> dict[str, int]:
@@ -41,19 +51,7 @@ class Decision:
     def after(self, seconds: float) -> "Decision":
         """The same refusal, that much later."""
         wait = None if self.retry_after is None else self.retry_after - seconds
-        readings, violated = self.readings, self.violated
-        return Decision(
-            False,
-            self.remaining,
-            wait,
-            0,
-            readings,
-            self.tightest,
-            (),
-            violated,
-            self.retry_at,
-            is_recalled=True,
-        )
+        return self.replace(retry_after=wait, is_recalled=True)
 
 
 UNLIMITED = Decision()
@@ -65,7 +63,7 @@ class Refused(Exception):
 
     def __init__(self, decision: Decision) -> None:
         # Without its readings, it can be pickled and sent between processes.
-        super().__init__(replace(decision, readings=(), tightest=None))
+        super().__init__(decision.replace(readings=(), tightest=None))
         self.decision = decision
 
     def __reduce__(self) -> tuple[type["Refused"], tuple[object, ...]]:
@@ -164,6 +162,6 @@ def _retry_at_while_carrying(reading: Reading, carried: Reading) -> int:
     if room < charge.cost:
         time, room = charge.counter.algorithm.retry_at(reading), charge.room
     if carried.used + charge.cost > room:
-        faded = replace(carried, charge=replace(carried.charge, cost=charge.cost, room=room))
+        faded = carried.replace(charge=carried.charge.replace(cost=charge.cost, room=room))
         time = max(time, carried.charge.counter.algorithm.retry_at(faded))
     return time

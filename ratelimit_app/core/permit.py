@@ -3,20 +3,19 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from . import clock
 from .charges import charges_for, once_each
-from .costs import REQUESTS, Cost, amount_of, as_table
+from .costs import Cost, as_table
 from .counters import Charge, Reading, refunds
 from .decision import BLOCKED, UNLIMITED, Decision, judge, would_only_queue
 from .engine import Engine
 from .policy import Policy, trial_name
-from .rules import Claim, Rule
-from .settlement import Ending, adjustments_for
+from .rules import Claim
+from .settlement import adjustments_for
 from .trials import openings, second_opinion
-from .verdicts import ALLOWED, DELAYED, DENIED, REFUSED, SHADOWED, STOPPED, Verdict
+from .uses import Ending, TrueCosts, Use
 
 _WITHOUT_STATUS = Ending()
 
@@ -35,23 +34,21 @@ class Journal(Protocol):
 class Permit:
     """What a use has claimed and been charged. `origin` tells the journal where it came from."""
 
+    decision = UNLIMITED  # The refusal, or else the admission over all the stages.
+    claims: Sequence[Claim] = ()  # Of the stages that were admitted.
+    readings: Sequence[Reading] = ()  # Of those stages too.
+    slots: Sequence[Reading] = ()
+    refused_claims: Sequence[Claim] = ()
+    blocked_subject = ""
+    waited = 0.0
+    _ending = _WITHOUT_STATUS
+    _true_costs: TrueCosts | None = None
+    _objecting_trials: frozenset[str] = frozenset()
+
     def __init__(self, engine: Engine, journal: Journal | None = None, origin: object = None) -> None:
         self._engine = engine
         self._journal = journal
         self.origin = origin
-        self.decision = UNLIMITED  # The refusal, or else the admission over all the stages.
-        self.claims: Sequence[Claim] = ()  # Of the stages that were admitted.
-        self.readings: Sequence[Reading] = ()  # Of those stages too.
-        self.slots: Sequence[Reading] = ()
-        self.refused_claims: Sequence[Claim] = ()
-        self.blocked_subject = ""
-        self._objecting_trials: frozenset[str] = frozenset()  # Beyond those that the readings show.
-        self.waited = 0.0
-        self.ending = _WITHOUT_STATUS
-        self._true_costs: dict[tuple[str | None, str], int] | None = (
-            None  # By policy, or None for all, and unit.
-        )
-        self._is_as_charged = False  # At the end, every claim was admitted and owes just what it was charged.
 
     def reserve(self, claims: Sequence[Claim], patience: float | None = None) -> Decision:
         """One attempt, which never sleeps. Shapers admit a delay of up to `patience` seconds, or any."""
@@ -94,14 +91,14 @@ class Permit:
         """Until a time in microseconds, or 0 for no end."""
         self.blocked_subject = subject
         self.decision = (
-            replace(BLOCKED, retry_after=(until - clock.now()) / clock.SECOND) if until else BLOCKED
+            BLOCKED.replace(retry_after=(until - clock.now()) / clock.SECOND) if until else BLOCKED
         )
 
     def set_true_cost(self, cost: Cost, policies: Iterable[str | None] = (None,)) -> None:
         """To be settled at the release. None stands for every policy that is not named."""
         names = [one for name in policies for one in (name, name and trial_name(name))]
         amounts = {(name, unit): amount for name in names for unit, amount in as_table(cost).items()}
-        self._true_costs = (self._true_costs or {}) | amounts
+        self._true_costs = {**(self._true_costs or {}), **amounts}
 
     def withdraw(self, is_free: Callable[[Policy], bool]) -> None:
         """Give back at once what these policies charged, as if they had never been claimed."""
@@ -139,48 +136,18 @@ class Permit:
         if self._journal and should_announce:
             await self._journal.aannounce(self)
 
-    def verdicts(self, unknown_tier: str = "") -> tuple[Verdict, ...]:
-        """After the release: one for each policy and subject, however many stages met them."""
-        if self.blocked_subject:
-            return (Verdict(DENIED, 0, 0, "", self.blocked_subject, unknown_tier, False),)
-        claims = [*self.claims, *self.refused_claims]
-        for claim in claims:
-            unknown_tier = claim.tier or unknown_tier  # A policy that did not look it up takes another's.
-        without_store = []
-        for reading in self.decision.readings:
-            if reading.store_failed:
-                without_store.append(reading.charge.subject)
-        found: dict[tuple[str, str], Verdict] = {}
-        for index, claim in enumerate(claims):
-            rule, subject, tier, asked = claim.rule, claim.subject, claim.tier, claim.cost
-            if type(asked) is not int:
-                asked = amount_of(asked, REQUESTS)
-            units = self._units_of(claim, index < len(self.claims)) if claim.units else ()
-            outcome, cost = DELAYED if self.waited else ALLOWED, asked
-            if not self._is_as_charged:
-                outcome = self._outcome(rule) or outcome
-                cost = self.price(rule.policy, asked) if index < len(self.claims) else 0
-            if earlier := found.get((rule.logged_as, subject)):
-                outcome = min(outcome, earlier.outcome)
-                cost, asked = max(cost, earlier.cost), max(asked, earlier.asked)
-                units = tuple({one[0]: one for one in sorted(units + earlier.units)}.values())
-            found[rule.logged_as, subject] = Verdict(
-                outcome,
-                cost,
-                asked,
-                rule.logged_as,
-                subject,
-                tier or unknown_tier,
-                subject in without_store,
-                units,
-            )
-        return tuple(found.values())
-
-    def _units_of(self, claim: Claim, was_admitted: bool) -> tuple[tuple[str, int, int], ...]:
-        estimates = ((unit, amount_of(claim.cost, unit)) for unit in claim.units)
-        return tuple(
-            (unit, self.price(claim.rule.policy, asked, unit) if was_admitted else 0, asked)
-            for unit, asked in estimates
+    def as_use(self) -> Use:
+        """For once it has ended."""
+        return Use(
+            self.decision,
+            self.claims,
+            self.readings,
+            self.refused_claims,
+            self.blocked_subject,
+            self._ending,
+            self.waited,
+            self._true_costs,
+            self._objecting_trials,
         )
 
     def _charges_for(self, claims: Sequence[Claim], patience: float | None) -> list[Charge]:
@@ -200,7 +167,8 @@ class Permit:
             self.decision, self.refused_claims = decision, claims
             return decision
         self.refused_claims = ()
-        self.waited += decision.delay
+        if decision.delay:
+            self.waited += decision.delay
         if self.claims:
             self.claims = [*self.claims, *claims]
             self.readings = [*self.readings, *decision.readings]
@@ -215,20 +183,21 @@ class Permit:
 
     def _end(self, ending: Ending) -> list[Charge]:
         """Returns the adjustments that the counters need."""
-        self.ending = ending
+        self._ending = ending
         if self.slots:
             self._engine.leases.drop(self)
-        is_as_charged = self.decision.allowed and not self._true_costs
-        for claim in self.claims:
-            if claim.rule.policy.count or claim.rule.is_shadow:
-                is_as_charged = False
-        self._is_as_charged = is_as_charged
-        if is_as_charged:
-            return [slot.adjustment(-1) for slot in self.slots] if self.slots else []
+        if self._owes_what_it_paid():
+            return refunds(self.slots) if self.slots else []
         if not self.readings:
             return []
         opening = self._note_trials(self.readings, self.readings)
-        return adjustments_for(self.readings, self.price) + opening
+        return adjustments_for(self.readings, self.as_use().price) + opening
+
+    def _owes_what_it_paid(self) -> bool:
+        for claim in self.claims:
+            if claim.rule.may_change_price:
+                return False
+        return self.decision.allowed and not self._true_costs
 
     def _note_trials(self, tried: Sequence[Reading], real: Sequence[Reading]) -> list[Charge]:
         """Returns the adjustments that give a trial's new windows the usage so far."""
@@ -238,41 +207,14 @@ class Permit:
         self._objecting_trials |= {reading.charge.counter.policy.name for reading in objecting}
         return [reading.adjustment(used) for reading, used in opened]
 
-    def price(self, policy: Policy, paid: int, unit: str = REQUESTS) -> int:
-        """After the release: what is owed to a policy that was paid so much up front."""
-        if self._is_as_charged:
-            return paid
-        ending, decision = self.ending, self.decision
-        # Work that has run is paid for even if its answer is replaced, or password guesses would be free.
-        if decision.blocked or (not decision.allowed and ending.own_status is None):
-            return 0
-        if policy.mode == "shadow" and self._is_shadowed(policy):
-            return 0
-        times = policy.times_charged(ending.own_status or ending.status, ending.failed_logins)
-        if times and self._true_costs:
-            return self._true_costs.get((policy.name, unit), self._true_costs.get((None, unit), paid * times))
-        return paid * times
-
-    def _outcome(self, rule: Rule) -> int | None:
-        """None if the policy simply admitted the use."""
-        policy = rule.policy
-        if rule.trial_of and rule.name in self._objecting_trials:
-            return SHADOWED
-        if not self.decision.allowed:
-            return REFUSED if policy.mode != "shadow" and policy.name in self.decision.violated else STOPPED
-        return SHADOWED if policy.mode == "shadow" and self._is_shadowed(policy) else None
-
-    def _is_shadowed(self, policy: Policy) -> bool:
-        return any(one.objects and one.charge.counter.policy.name == policy.name for one in self.readings)
-
     def _show(self, settled: Sequence[Reading]) -> None:
         """Make the admission say what remains after the settlement. A slot shows as it was while held."""
-        if not self._is_as_charged and self.decision.allowed:
+        if self.decision.allowed and not self._owes_what_it_paid():
             latest = {
                 one.charge.key: one for one in settled if one.now and one.charge.counter.algorithm.counts_cost
             }
             readings = [latest.get(reading.charge.key, reading) for reading in self.readings]
-            self.decision = replace(judge(readings), delay=self.decision.delay)
+            self.decision = judge(readings).replace(delay=self.decision.delay)
 
 
 def _objects_to_waiting(reading: Reading) -> bool:

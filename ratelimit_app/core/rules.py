@@ -14,7 +14,7 @@ from .patterns import any_match
 from .policy import Policy, Trial, covers_method, trial_name
 from .rates import DAY, Period, Windows, parse_period
 from .terms import NO_TERMS, Terms, overridden
-from .values import value
+from .values import Value
 
 _MAX_PLANS = 2000
 _ONCE_A_SLIDING_COUNTER = 10_000  # Release 1.0.0 kept the usage of larger limits in a sliding counter.
@@ -31,6 +31,7 @@ class Rule:
         self.trial_of = ""  # For a trial's rule: the name of the real one.
         self.trial = _TrialRule(self, policy.trial) if policy.trial and policy.mode != "off" else None
         self.is_shadow = policy.mode == "shadow"
+        self.may_change_price = self.is_shadow or bool(policy.count)  # Once it is known how a use ended.
         self.limits_only_concurrency = all(limit.in_flight for limit in policy.limits)
         self.covers_all = policy.mode != "off" and not policy.methods and not policy.exclude
         self.tiers = frozenset(limit.tier for limit in policy.limits if limit.tier)
@@ -63,7 +64,7 @@ class Rule:
 
     def every_counter(self, terms: Terms = NO_TERMS) -> list[Counter]:
         """One for each state that a subject can have, whatever its tier has been."""
-        choices = (terms._replace(overrides=()), terms)
+        choices = (terms.replace(overrides=()), terms)
         plans = (self.counters(tier, choice) for tier in ("", *self.tiers) for choice in choices)
         return list({counter.name: counter for plan in plans for counter in plan}.values())
 
@@ -166,8 +167,7 @@ class _TrialRule(Rule):
         )
 
 
-@value
-class Claim:
+class Claim(Value, frozen=True):
     """What one use asks of one rule."""
 
     rule: Rule
@@ -183,7 +183,7 @@ class Claim:
     def without_slots(self) -> "Claim":
         for counter in self.counters:
             if counter.algorithm.holds_slot:
-                return replace(self, counters=without_slots(self.counters))
+                return self.replace(counters=without_slots(self.counters))
         return self
 
 

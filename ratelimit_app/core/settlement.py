@@ -3,20 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from .counters import WITNESS, Charge, Reading, refunds
-from .policy import NO_STATUS, Policy
-from .values import value
+from .policy import Policy
 
 # From a policy, what was charged up front, and its unit, to what is owed.
 Price = Callable[[Policy, int, str], int]
-
-
-@value
-class Ending:
-    """How a use ended."""
-
-    status: int = NO_STATUS  # What its client was answered.
-    failed_logins: int = 0
-    own_status: int | None = None  # What the work itself answered, if a refusal then took its place.
 
 
 def adjustments_for(readings: Iterable[Reading], price: Price) -> list[Charge]:

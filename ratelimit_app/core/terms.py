@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
-from typing import NamedTuple
 
 from .algorithms import ALGORITHMS
 from .costs import Units
 from .limits import Limit, longest_queue
+from .values import Value
 
 
-class Terms(NamedTuple):
+class Terms(Value, frozen=True):
     """One subject's, under one policy."""
 
     overrides: tuple[Limit, ...] = ()

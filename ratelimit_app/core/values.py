@@ -1,12 +1,15 @@
-"""Immutable values that are cheap enough to make several times in each request."""
+"""Immutable values that are cheap enough to make many times in each request."""
 
-from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from typing import Self
 
-T = TypeVar("T")
+from msgspec import Struct, structs
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def value(cls: type[T]) -> type[T]:
-    """A dataclass that mypy keeps anyone from changing. Freezing it at run time would triple its cost."""
-    return dataclass(slots=True)(cls)
+class Value(Struct, frozen=True, gc=False):
+    """Like a frozen dataclass, but made, hashed and compared in C.
+
+    The garbage collector does not look inside one, so it must never be part of a reference cycle.
+    """
+
+    def replace(self, **changes: object) -> Self:
+        return structs.replace(self, **changes)

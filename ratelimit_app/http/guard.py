@@ -11,7 +11,7 @@ from django.http import Http404, HttpRequest, HttpResponseBase
 from ..callers.identity import Visitor, native_request
 from ..core.decision import Refused
 from ..core.policy import CLIENT_LEFT
-from ..core.settlement import Ending
+from ..core.uses import Ending
 from ..policies.catalog import Catalog
 from ..policies.request_rules import NOTHING, Stage
 from .headers import add_headers

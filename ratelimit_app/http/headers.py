@@ -15,12 +15,15 @@ from ..core.decision import Decision, tightest_by_unit
 from .request_permit import RequestPermit
 
 _X_NAMES = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
+_X_UNIT_STARTS = tuple(f"{name}-" for name in _X_NAMES)
 _DRAFT_NAMES = ("RateLimit", "RateLimit-Policy")
 _EXPOSE = "Access-Control-Expose-Headers"
 # Django's private mark of a request whose response a cache will give a lifetime, after we have seen it.
 _WILL_BE_CACHED = "_cache_update_cache"
 _DIRECTIVE = re.compile(r"([\w-]+)(?:=\"?(\d+))?")
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+
+HeaderTable = dict[str, tuple[str, str]]  # From a name in lower case, to the name and the value.
 
 
 def header_names() -> list[str]:
@@ -38,47 +41,76 @@ def retry_seconds(wait: float) -> int:
 
 
 def add_headers(permit: RequestPermit, response: object) -> None:
-    decision, request = permit.decision, permit.request
-    tightest = decision.tightest
-    if (decision.allowed and tightest is None) or not isinstance(response, HttpResponseBase):
+    if not isinstance(response, HttpResponseBase):
         return
+    decision, request = permit.decision, permit.request
     # Straight into Django's private table: its checks, which our ASCII does not need, are slow.
     table = response.headers._store
     if not decision.allowed:
         table["cache-control"] = "Cache-Control", "no-store"
-        reset, wait = decision.retry_at, retry_seconds(decision.retry_after or 0)
         if decision.retry_after is not None:
-            table["retry-after"] = "Retry-After", str(wait)
+            table["retry-after"] = "Retry-After", str(retry_seconds(decision.retry_after))
         vars(response)["_has_been_logged"] = True  # Or Django would log each 429 and email each 503.
+    elif decision.tightest is None:
+        return
     else:
         mentions_caching = (
             "cache-control" in table or "expires" in table or _WILL_BE_CACHED in request.__dict__
         )
         if mentions_caching and _may_be_shared(request, response):
             return
-    of_units: list[str] = []
-    if tightest is not None:
-        counter, styles = tightest.charge.counter, config().HEADERS
-        if decision.allowed:
-            reset = counter.algorithm.reset_at(tightest)
-            wait = -((tightest.now - reset) // SECOND)
-        elif counter.algorithm.is_penalty:
-            counter = _limit_behind(tightest, decision)
-        if "x-ratelimit" in styles:
-            table["x-ratelimit-limit"] = "X-RateLimit-Limit", counter.header_limit
-            table["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(decision.remaining)
-            if reset is not None:
-                table["x-ratelimit-reset"] = "X-RateLimit-Reset", str(-(-reset // SECOND))
-        limits = limits_in(decision)
-        is_written = response.status_code not in _REDIRECTS if "draft-12" in styles else "draft-10" in styles
-        if is_written:
-            state = _state(counter, decision.remaining or 0, None if reset is None else wait, styles)
-            table["ratelimit"] = "RateLimit", limits.names.get(counter, counter.header_name) + state
-            table["ratelimit-policy"] = "RateLimit-Policy", limits.listed
-        if limits.has_units:
-            of_units = _add_units(decision, response, limits.names if is_written else {})
+    if decision.tightest:
+        _add_limits(table, decision, decision.tightest, response.status_code)
     if "HTTP_ORIGIN" in request.META:
+        of_units = [name for name, _value in table.values() if name.startswith(_X_UNIT_STARTS)]
         response[_EXPOSE] = ", ".join(filter(None, [response.get(_EXPOSE), *header_names(), *of_units]))
+
+
+def _add_limits(table: HeaderTable, decision: Decision, tightest: Reading, status: int) -> None:
+    counter, styles = tightest.charge.counter, config().HEADERS
+    if decision.allowed:
+        reset: int | None = counter.algorithm.reset_at(tightest)
+    else:
+        reset = decision.retry_at
+        if counter.algorithm.is_penalty:
+            counter = _limit_behind(tightest, decision)
+    wait = None if reset is None else -((tightest.now - reset) // SECOND)  # Rounded up.
+    if decision.retry_after:
+        wait = retry_seconds(decision.retry_after)  # A remembered refusal is older than its readings.
+    if "x-ratelimit" in styles:
+        _add_x_headers(table, "", counter, decision.remaining or 0, reset)
+    limits = limits_in(decision)
+    has_draft = status not in _REDIRECTS if "draft-12" in styles else "draft-10" in styles
+    state = limits.names.get(counter, counter.header_name)
+    state += _state(counter, decision.remaining or 0, wait, styles)
+    for unit, reading in tightest_by_unit(decision.readings).items() if limits.has_units else ():
+        own = reading.charge.counter
+        remaining, reset = reading.remaining, own.algorithm.reset_at(reading)
+        if "x-ratelimit" in styles:
+            _add_x_headers(table, unit, own, remaining, reset)
+        if unit != tightest.charge.counter.unit:
+            wait = -((reading.now - reset) // SECOND)
+            state += f", {limits.names[own]}{_state(own, remaining, wait, styles)}"
+    if has_draft:
+        table["ratelimit"] = "RateLimit", state
+        table["ratelimit-policy"] = "RateLimit-Policy", limits.listed
+
+
+def _add_x_headers(
+    table: HeaderTable, unit: str, counter: Counter, remaining: int, reset: int | None
+) -> None:
+    limit_key, limit_name, remaining_key, remaining_name, reset_key, reset_name = _x_names(unit)
+    table[limit_key] = limit_name, counter.header_limit
+    table[remaining_key] = remaining_name, str(remaining)
+    if reset is not None:
+        table[reset_key] = reset_name, str(-(-reset // SECOND))
+
+
+@lru_cache(maxsize=256)
+def _x_names(unit: str) -> tuple[str, ...]:
+    """Each of the three in lower case, and as it is sent. With no unit, they are for the tightest limit."""
+    suffix = unit and "-" + unit.replace("_", "-").title()
+    return tuple(spelling for name in _X_NAMES for spelling in ((name + suffix).lower(), name + suffix))
 
 
 class Limits(NamedTuple):
@@ -126,25 +158,6 @@ def _state(counter: Counter, remaining: int, wait: int | None, styles: Collectio
             else f";a={remaining}"
         )
     return state
-
-
-def _add_units(decision: Decision, response: HttpResponseBase, names: Mapping[Counter, str]) -> list[str]:
-    """The tightest limit of each unit. Returns the names of the headers that it adds."""
-    added: dict[str, str] = {}
-    for unit, reading in tightest_by_unit(decision.readings).items():
-        counter, suffix = reading.charge.counter, unit.replace("_", "-").title()
-        reset = counter.algorithm.reset_at(reading)
-        if "x-ratelimit" in config().HEADERS:
-            values = (counter.header_limit, reading.remaining, -(-reset // SECOND))
-            added |= {f"{name}-{suffix}": str(one) for name, one in zip(_X_NAMES, values, strict=True)}
-        if names and decision.tightest and unit != decision.tightest.charge.counter.unit:
-            wait = -((reading.now - reset) // SECOND)
-            response["RateLimit"] += (
-                f", {names[counter]}{_state(counter, reading.remaining, wait, config().HEADERS)}"
-            )
-    for name, value in added.items():
-        response[name] = value
-    return list(added)
 
 
 def _limit_behind(penalty: Reading, decision: Decision) -> Counter:

@@ -14,7 +14,7 @@ from ..callers.bodies import AmbiguousBody, body_size
 from ..callers.identity import Visitor, has_session, native_request
 from ..core.permit import Permit
 from ..core.rules import Claim
-from ..core.settlement import Ending
+from ..core.uses import Ending
 from ..policies.access import DENY
 from ..policies.catalog import Catalog
 from ..policies.request_rules import Deferred, RequestRule, Stage, report_unnamed_units
@@ -33,15 +33,16 @@ failed_logins: ContextVar[list[bool]] = ContextVar("ratelimit_failed_logins")
 class RequestPermit(Permit):
     """`request` is Django's own. A stage may be given DRF's wrapper of it, which knows the caller."""
 
+    deferred: tuple[Deferred, ...] = ()  # Rules that wait for DRF or Ninja to authenticate.
+    network = ""  # The allow or deny entry for its address.
+    own_status: int | None = None  # What the view answered, if a refusal then took its place.
+
     def __init__(self, request: HttpRequest, catalog: Catalog) -> None:
         process = limiter()
         super().__init__(process.engine, process.journal, request)
         self.request = request
         self.catalog = catalog
-        self.deferred: tuple[Deferred, ...] = ()  # Rules that wait for DRF or Ninja to authenticate.
-        self.network = ""  # The allow or deny entry for its address.
         self.failed_logins: list[bool] = []
-        self.own_status: int | None = None  # What the view answered, if a refusal then took its place.
         failed_logins.set(self.failed_logins)
         if catalog.customers.access.networks.sizes:
             access = catalog.customers.access
@@ -90,8 +91,11 @@ class RequestPermit(Permit):
 
     def take_deferred(self, request: HttpRequest) -> tuple[RequestRule, ...]:
         deferred, self.deferred = self.deferred, ()
-        rules = (one if isinstance(one, RequestRule) else one(request) for one in deferred)
-        return tuple(filter(None, rules))
+        rules: tuple[RequestRule, ...] = ()
+        for waiting in deferred:
+            if rule := waiting if isinstance(waiting, RequestRule) else waiting(request):
+                rules += (rule,)
+        return rules
 
     def end(self, status: int) -> Ending:
         """Part from the request, or a cycle would keep both until the collector runs."""
@@ -137,10 +141,12 @@ def is_guarded(request: HttpRequest) -> bool:
 def open_permit(request: HttpRequest, catalog: Catalog) -> RequestPermit:
     """The permit that a running guard will release; or, if there is no guard, a new one for the caller to."""
     native = native_request(request)
-    if not is_guarded(native):
+    state = vars(native)
+    if not state.get(GUARDED):
         return RequestPermit(native, catalog)
-    permit = vars(native)[PERMIT] = permit_of(native) or RequestPermit(native, catalog)
-    return permit
+    if state[PERMIT] is None:
+        state[PERMIT] = RequestPermit(native, catalog)
+    return state[PERMIT]
 
 
 def share_user_with_auser(request: HttpRequest) -> None:

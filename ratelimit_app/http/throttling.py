@@ -8,7 +8,7 @@ from ..callers.routes import path_spellings
 from ..conf import config
 from ..core.decision import UNLIMITED, Decision
 from ..core.policy import NO_STATUS
-from ..core.settlement import Ending
+from ..core.uses import Ending
 from ..policies.request_rules import Stage
 from ..runtime.limiter import limiter
 from .refusals import Refusal

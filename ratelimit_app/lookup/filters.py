@@ -4,10 +4,10 @@ import difflib
 
 from django.utils.translation import gettext as _
 
+from ..callers.url_table import routes
 from ..core.costs import REQUESTS
 from ..models import HourlyUsage
 from ..policies.discovery import all_declarations, all_rules
-from ..policies.endpoints import routes
 from ..runtime.limiter import limiter
 from ..usage.reports import GROUPINGS
 from ..usage.rollups import pending_log

@@ -7,12 +7,12 @@ from django.apps import apps
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from ..callers.routes import path_spellings, resolved
+from ..callers.routes import path_spellings
+from ..callers.url_table import resolved, routes
 from ..core.costs import REQUESTS, amount_of, as_table, overlaid
 from ..core.patterns import glob
 from ..core.policy import Policy
 from ..policies.discovery import all_declarations, scopes_in_code
-from ..policies.endpoints import routes
 
 
 def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:

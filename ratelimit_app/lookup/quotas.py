@@ -159,8 +159,8 @@ def _batch(claims: Sequence[Claim], readings: Sequence[Reading]) -> Batch:
     batch, tiers = Batch(), limiter().catalog().snapshot.saved.tier_records
     for reading in readings:
         if reading.charge.counter.is_quota:
-            sums = batch.entries[ledger.entry_of(reading)] = Sums(reading.used)
-            sums.cost, sums.time = reading.charge.cost, limiter().recorder.next_time()
+            sums = batch.entries[ledger.entry_of(reading, clock.now())] = Sums(reading.used)
+            sums.cost, sums.time = reading.charge.cost, limiter().recorder.next_time(clock.now())
     verdicts = []
     for claim in claims:
         requests = amount_of(claim.cost, REQUESTS)

@@ -12,14 +12,15 @@ from django.urls import ResolverMatch
 from ..callers.addresses import is_private
 from ..callers.identity import Caller, Visitor
 from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
-from ..callers.routes import resolved, route_of
+from ..callers.routes import without_language_prefix
 from ..callers.subjects import readable
+from ..callers.url_table import route_to
 from ..core.addresses import parse_address
 from ..core.clock import SECOND
 from ..core.permit import Permit
 from ..core.policy import LOGIN_FAILED
 from ..core.rules import Claim
-from ..core.settlement import Ending
+from ..core.uses import Ending
 from ..policies.catalog import Catalog
 from ..policies.request_rules import RequestRule
 from ..policies.snapshot import Snapshot
@@ -146,8 +147,9 @@ class Replay:
         return self._catalog.claim(rule, subject, cost, Caller(visitor.user())).without_slots()
 
     def _find_rules(self, method: str, path: str) -> tuple[list[RequestRule], ResolverMatch | None]:
-        stage = self._catalog.snapshot.router.find(method, _decoded(path))
-        return stage.rules(), stage.match
+        path = _decoded(path)
+        stage = self._catalog.snapshot.router.find(method, path)
+        return stage.rules(), stage.route.match(path) if stage.route else None
 
     def _blind_spots(self) -> Iterator[str]:
         if warning := self.balancer_warning():
@@ -182,7 +184,7 @@ def _decoded(path: str) -> str:
 
 def _endpoint(path: str) -> str:
     """The route, or else only the first part of the path: the rest can hold secrets."""
-    if match := resolved(path):
-        return route_of(match)
+    if route := route_to(path):
+        return without_language_prefix(route.pattern[1:])
     first, slash, _ = path[1:].partition("/")
     return f"/{first}/*" if slash else path

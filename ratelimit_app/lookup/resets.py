@@ -18,7 +18,7 @@ def counters_of(rule: Rule, subject: str, only: str = "") -> list[Counter]:
     terms = limiter().catalog().terms(rule, subject, "")
     # A count under another renewal date would otherwise come back with that date.
     days = [date(2000, 1, day) for day in range(1, 32)] if rule.months or terms.overrides else []
-    choices = [terms, *(terms._replace(renews=day) for day in days)]
+    choices = [terms, *(terms.replace(renews=day) for day in days)]
     every = (
         one for each in (rule, rule.trial) if each for choice in choices for one in each.every_counter(choice)
     )
@@ -69,6 +69,6 @@ def _cancel_counts_of_this_instant(cleared: Sequence[Reading]) -> None:
     for reading in cleared:
         if reading.charge.counter.is_quota and reading.used and reading.details[1] == reading.now:
             limiter().recorder.flush()
-            entry = entry_of(reading)
+            entry = entry_of(reading, reading.now)
             if used := rows_of([entry.quota])[entry.quota].get(entry.began):
                 limiter().recorder.post([Posting(entry, -used, 0)])

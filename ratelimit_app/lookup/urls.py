@@ -6,7 +6,8 @@ from urllib.parse import unquote, urlsplit
 from django.conf import settings
 from django.utils import translation
 
-from ..callers.routes import path_spellings, resolved
+from ..callers.routes import path_spellings
+from ..callers.url_table import resolved
 from ..core.costs import in_text
 from ..policies.discovery import decorations_of
 from ..policies.request_rules import RequestRule

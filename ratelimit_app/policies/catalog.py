@@ -96,7 +96,7 @@ class Catalog:
         terms, granted = Terms(overrides, renews), []
         for unit, counter in longest_quotas(rule.counters(tier, terms)).items() if grants else ():
             granted.append((unit, sum(one.amount for one in grants if one.adds_to(counter, clock.now()))))
-        return terms._replace(granted=tuple(granted)) if granted else terms
+        return terms.replace(granted=tuple(granted)) if granted else terms
 
     def renewal_of(self, subject: str) -> date | None:
         """An assignment's date wins over an account's."""

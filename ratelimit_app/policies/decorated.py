@@ -16,7 +16,6 @@ from ..core.error_log import log_host_error
 from ..core.errors import InvalidPolicy
 from ..core.limits import Limit
 from ..core.policy import Policy, covers_method
-from ..core.values import value
 from . import declared
 from .request_rules import CostFunction, RequestRule, SavedRules, report_missing
 
@@ -38,8 +37,7 @@ class Shape(NamedTuple):
     overage: int | str | None
 
 
-@value
-class _Built:
+class _Built(NamedTuple):
     """A rule, and what it was built from."""
 
     saved: SavedRules

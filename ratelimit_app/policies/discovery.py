@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..callers.url_table import View, routes
 from . import declared
 from .decorated import Decoration
-from .endpoints import View, endpoints, routes, view_class_of
+from .endpoints import endpoints, view_class_of
 from .request_rules import RequestRule
 from .snapshot import Snapshot
 

@@ -1,16 +1,14 @@
 """What the project's views say about themselves, read without importing DRF or Ninja."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol, runtime_checkable
 
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.urls import ResolverMatch, URLPattern, URLResolver, get_resolver
 
-View = Callable[..., object]
+from ..callers.url_table import URLconf, View, routes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,36 +29,8 @@ class _DrfThrottle(Protocol):
     def see_every_request(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class Route:
-    """One line of a URLconf, with the prefixes and namespaces that lead to it."""
-
-    pattern: str
-    name: str
-    view: View
-
-
-def routes() -> list[Route]:
-    if not getattr(settings, "ROOT_URLCONF", None):
-        return []
-    return list(_walk(get_resolver().url_patterns, "/", ""))
-
-
-def _walk(patterns: Iterable[URLPattern | URLResolver], prefix: str, namespace: str) -> Iterator[Route]:
-    for entry in patterns:
-        pattern = prefix + str(entry.pattern).removeprefix("^")
-        if isinstance(entry, URLResolver):
-            inner = f"{namespace}{entry.namespace}:" if entry.namespace else namespace
-            yield from _walk(entry.url_patterns, pattern, inner)
-        else:
-            unnamed = ResolverMatch(entry.callback, (), {}).view_name
-            yield Route(pattern, namespace + (entry.name or unnamed), entry.callback)
-
-
-@lru_cache(maxsize=16)
-def anything_throttled(resolver: URLResolver) -> bool:
-    found = _walk(resolver.url_patterns, "", "")
-    return any(endpoint.throttled for route in found for endpoint in endpoints(route.view))
+def anything_throttled(urlconf: URLconf) -> bool:
+    return any(endpoint.throttled for route in routes(urlconf) for endpoint in endpoints(route.view))
 
 
 def view_class_of(view: object) -> type | None:

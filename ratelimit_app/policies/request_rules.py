@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from django.http import HttpRequest
-from django.urls import ResolverMatch
 from django.utils import timezone
 
 from ..callers.keys import DEFAULT_KEY, Key, compile_key
+from ..callers.url_table import Route
 from ..conf import config
 from ..core.costs import REQUESTS, BadCost, Cost, as_table, checked_cost, in_text, overlaid
 from ..core.error_log import log_error, log_host_error
 from ..core.patterns import glob
 from ..core.policy import Policy, Trial
 from ..core.rules import Claim, Rule
-from ..core.values import value
+from ..core.values import Value
 
 CostFunction = Callable[[HttpRequest], object]
 
@@ -86,8 +86,10 @@ class SavedRules(dict[str, RequestRule]):
 
 
 def report_unnamed_units(cost: Cost, claims: Iterable[Claim], about: str) -> None:
-    named = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
-    for unit in as_table(cost).keys() - named:
+    unnamed = as_table(cost).keys() - {REQUESTS}
+    for claim in claims:
+        unnamed.difference_update(claim.units)
+    for unit in unnamed:
         log_error("%s is not counted, because no limit names that unit.", f"The cost in {unit} of {about}")
 
 
@@ -95,13 +97,12 @@ def report_unnamed_units(cost: Cost, claims: Iterable[Claim], about: str) -> Non
 Deferred = RequestRule | Callable[[HttpRequest], RequestRule | None]
 
 
-@value
-class Stage:
+class Stage(Value, frozen=True):
     """The rules that one entry point has for a request."""
 
     now: tuple[RequestRule, ...] = ()
     deferred: tuple[Deferred, ...] = ()
-    match: ResolverMatch | None = None  # Where the request leads, if a rule needs to know before Django does.
+    route: Route | None = None  # Where the request leads, if a rule needs to know before Django does.
 
     @classmethod
     def before_throttle(cls, rules: Iterable[Deferred]) -> "Stage":

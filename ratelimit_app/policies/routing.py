@@ -1,20 +1,24 @@
-"""Which saved policies cover a request. The answer for a method and path is worked out once."""
+"""Which saved policies cover a request."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.http import HttpRequest
-from django.urls import ResolverMatch, get_resolver
+from django.urls import ResolverMatch
+from django.utils.functional import SimpleLazyObject
 
-from ..callers.routes import Redirects, URLconf, path_spellings, prefix_languages, resolved
-from ..core.matching import PatternIndex
-from ..core.patterns import spellings
+from ..callers.routes import Redirects, has_format_suffix, path_spellings, prefix_languages
+from ..callers.url_table import Route, URLconf, resolved, route_to
+from ..core.patterns import PathPatterns, any_match, spellings
 from .endpoints import anything_throttled, endpoint_for
 from .request_rules import NOTHING, RequestRule, Stage, report_missing
 
-MAX_CACHED = 2000
-MAX_CACHED_PATH = 300
+_MOST_STAGES = 10_000
+
+Patterns = frozenset[str]  # Those that match a path, from every policy's paths and exclusions.
 
 
 class _Site(NamedTuple):
@@ -22,50 +26,63 @@ class _Site(NamedTuple):
 
     languages: frozenset[str]
     redirects: Redirects
-    needs_view: bool  # Policies or throttles depend on where a path leads.
+    needs_route: bool  # Policies or throttles depend on where a path leads.
 
 
 class Router:
-    """Finds the stage that the middleware has for a request."""
+    """Finds the stage that the middleware has for a request.
+
+    A stage depends only on the method, the patterns that match and the route. So it is worked out once
+    for /orders/1/, and holds for /orders/2/.
+    """
 
     def __init__(self, rules: Mapping[str, RequestRule]) -> None:
         self._rules = rules
         active = [rule for rule in rules.values() if rule.policy.mode != "off"]
-        self._by_path = PatternIndex((path, rule) for rule in active for path in rule.policy.paths)
-        self._by_view = PatternIndex((view, rule) for rule in active for view in rule.policy.views)
+        self._by_pattern: dict[str, list[RequestRule]] = defaultdict(list)
+        for rule in active:
+            for pattern in rule.policy.paths:
+                self._by_pattern[pattern].append(rule)
+        exclusions = [pattern for rule in active for pattern in rule.policy.exclude]
+        self._patterns = PathPatterns({*self._by_pattern, *exclusions})
+        self._reading_view = {pattern for rule in active if rule.reads_view for pattern in rule.policy.paths}
+        self._naming_views = [rule for rule in active if rule.policy.views]
         self._sites: dict[URLconf, _Site] = {}
-        self._stages: dict[tuple[str | None, str, URLconf], Stage] = {}
+        self._stages: dict[tuple[str | None, Patterns, Route | None], Stage] = {}
 
     def stage(self, request: HttpRequest) -> Stage:
-        question = (request.method, request.path_info, getattr(request, "urlconf", None))
-        stage = self._stages.get(question) or self.find(*question)
-        if stage.match and not request.resolver_match:
-            request.resolver_match = stage.match  # For keys and costs. Django sets its own before the view.
+        stage = self.find(request.method, request.path_info, getattr(request, "urlconf", None))
+        if stage.route and request.resolver_match is None:
+            # For the keys and costs that read it. Django sets its own before the view.
+            match = SimpleLazyObject(partial(stage.route.match, request.path_info))
+            request.resolver_match = cast(ResolverMatch, match)
         return stage
 
     def find(self, method: str | None, path: str, urlconf: URLconf = None) -> Stage:
         if not self._rules:
             return NOTHING
-        site = self._sites.get(urlconf) or self._describe(urlconf)
-        paths = spellings(path, site.languages)
-        by_path = self._by_path.find(paths)
-        needs_view = site.needs_view or self._depends_on_view(site, path, by_path)
-        match = resolved(path, urlconf) if needs_view else None
-        if needs_view and match is None:
-            # It is not kept, because it may resolve in another language.
-            is_redirected = bool(by_path) and site.redirects.apply_to(path)
-            return NOTHING if is_redirected else self._stage(by_path, method, paths, None)
-        if match and "format" in match.kwargs:
-            paths = path_spellings(path, urlconf, match)
-            by_path = self._by_path.find(paths)
-        stage = self._stage(by_path, method, paths, match)
-        if match and any(rule.reads_view for rule in stage.rules()):
-            stage = Stage(stage.now, stage.deferred, match)
-        if len(path) <= MAX_CACHED_PATH:
-            if len(self._stages) >= MAX_CACHED:
+        languages, redirects, needs_route = self._sites.get(urlconf) or self._describe(urlconf)
+        patterns = self._patterns.matching(path, languages)
+        if "." in path:
+            of_stem = self._patterns.matching(path.rpartition(".")[0], languages)
+            if not of_stem <= patterns and has_format_suffix(path, resolved(path, urlconf)):
+                patterns |= of_stem
+        route = None
+        if needs_route or (patterns and (patterns & self._reading_view or redirects.may_apply(path))):
+            route = route_to(path, urlconf)
+            if route is None and patterns and redirects.apply_to(path):
+                return NOTHING
+        stage = self._stages.get((method, patterns, route))
+        if stage is None:
+            if len(self._stages) >= _MOST_STAGES:
                 self._stages = {}
-            self._stages[method, path, urlconf] = stage
+            paths = path_spellings(path, urlconf, resolved(path, urlconf) if "." in path else None)
+            stage = self._stages[method, patterns, route] = self._stage(method, patterns, paths, route)
         return stage
+
+    def for_route(self, method: str, path: str, route: Route) -> Stage:
+        """For a route that is known, and whose `path` may be only an example."""
+        return self._stage(method, self._patterns.matching(path), spellings(path), route)
 
     def named(self, name: str, method: str | None, paths: Sequence[str]) -> RequestRule | None:
         """The policy that a throttle names, if it covers this request."""
@@ -74,38 +91,32 @@ class Router:
             report_missing(name)
         return rule if rule and rule.covers(method, paths) else None
 
-    def _depends_on_view(self, site: _Site, path: str, by_path: set[RequestRule]) -> bool:
-        if by_path and (site.redirects.may_apply(path) or any(rule.reads_view for rule in by_path)):
-            return True
-        stem, dot, _ = path.rpartition(".")  # What follows may be a format suffix.
-        return bool(dot) and self._by_path.find(spellings(stem, site.languages)) != by_path
-
-    def for_view(self, method: str, path: str, match: ResolverMatch) -> Stage:
-        """For a route whose view is known, and whose `path` may be only an example."""
-        paths = spellings(path, frozenset())
-        return self._stage(set(self._by_path.find(paths)), method, paths, match)
-
     def _describe(self, urlconf: URLconf) -> _Site:
-        needs_view = not self._by_view.is_empty or anything_throttled(get_resolver(urlconf))
-        site = self._sites[urlconf] = _Site(prefix_languages(urlconf), Redirects(urlconf), needs_view)
+        needs_route = bool(self._naming_views) or anything_throttled(urlconf)
+        site = self._sites[urlconf] = _Site(prefix_languages(urlconf), Redirects(urlconf), needs_route)
         return site
 
     def _stage(
-        self, found: set[RequestRule], method: str | None, paths: Sequence[str], match: ResolverMatch | None
+        self, method: str | None, patterns: Patterns, paths: Sequence[str], route: Route | None
     ) -> Stage:
+        found = {rule for pattern in patterns for rule in self._by_pattern.get(pattern, ())}
         endpoint = None
-        if match:
-            endpoint = endpoint_for(match.func, (method or "").upper())
-            found |= self._by_view.find([match.view_name])
-            named = (self.named(scope, method, paths) for scope in (endpoint.scopes if endpoint else ()))
-            found.update(filter(None, named))
-        rules = [rule for rule in found if rule.covers(method, paths)]
+        if route:
+            found.update(rule for rule in self._naming_views if any_match(rule.policy.views, [route.name]))
+            endpoint = endpoint_for(route.view, (method or "").upper())
+        for scope in endpoint.scopes if endpoint else ():
+            if named := self.named(scope, method, paths):
+                found.add(named)
+        rules = sorted((rule for rule in found if rule.covers(method, paths)), key=attrgetter("name"))
         if not rules:
             return NOTHING
-        rules.sort(key=attrgetter("name"))
-        if match and endpoint and endpoint.is_free:
-            return _before_free_view(rules, match.view_name)
-        return Stage.before_throttle(rules) if endpoint and endpoint.throttled else Stage(tuple(rules))
+        if route and endpoint and endpoint.is_free:
+            stage = _before_free_view(rules, route.name)
+        elif endpoint and endpoint.throttled:
+            stage = Stage.before_throttle(rules)
+        else:
+            stage = Stage(tuple(rules))
+        return Stage(stage.now, stage.deferred, route) if any(rule.reads_view for rule in rules) else stage
 
 
 def _before_free_view(rules: Sequence[RequestRule], view_name: str) -> Stage:

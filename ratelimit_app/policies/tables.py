@@ -18,6 +18,7 @@ Row = TypeVar("Row")
 
 ROWS_IN_A_STEP = 2000
 _MOST_FETCHED = 10_000
+_MOST_RECENT = 5000
 
 
 class Table(Generic[Row]):
@@ -33,6 +34,7 @@ class Table(Generic[Row]):
         self._packed = PackedRows()
         self._read_through = LAST
         self._fetched: dict[str, list[bytes]] = {}
+        self._recent: dict[str, list[Row]] = {}
         self._retry_at = 0.0
         self._writing = threading.Lock()
 
@@ -43,8 +45,16 @@ class Table(Generic[Row]):
     def get(self, subject: str) -> list[Row]:
         if self.is_empty:
             return []
-        is_unread = self._read_through != LAST and subject > self._read_through
-        return list(map(self._unpack, self._fetch(subject) if is_unread else self._packed.get(subject)))
+        recent = self._recent  # A write replaces it, so that an answer from before the write is not kept.
+        found = recent.get(subject)
+        if found is not None:
+            return found
+        if self._read_through != LAST and subject > self._read_through:
+            return list(map(self._unpack, self._fetch(subject)))
+        if len(recent) >= _MOST_RECENT:
+            recent.clear()
+        found = recent[subject] = list(map(self._unpack, self._packed.get(subject)))
+        return found
 
     def reload(self, subjects: Collection[str]) -> None:
         with self._writing:
@@ -53,7 +63,7 @@ class Table(Generic[Row]):
                 found.setdefault(subject, []).append(row)
             for subject, packed in found.items():
                 self._packed.put(subject, packed)
-            self._fetched = {}
+            self._fetched, self._recent = {}, {}
             self.is_empty = self.is_whole and self._packed.is_empty
 
     def read_anew(self) -> Iterator[None]:
@@ -77,6 +87,7 @@ class Table(Generic[Row]):
                     self._read_through, self._fetched = through, self._fetched if after else {}
                 if self.is_whole:
                     self._fetched = {}
+                self._recent = {}
                 self.is_empty = self.is_whole and self._packed.is_empty
             after = through
             yield

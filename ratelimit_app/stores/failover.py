@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 from ..core.counters import DECIDE, ENFORCED, PEEK, RESET, SETTLE, Call, Charge, Reading, refunds
@@ -93,7 +92,7 @@ class Failover:
         if judge(readings).allowed:
             return readings
         self.run(SETTLE, refunds(readings))
-        return [replace(reading, taken=False) for reading in readings]
+        return [reading.replace(taken=False) for reading in readings]
 
     def _shard(self, key: str) -> str:
         if _WHOLE_STORE in self.breaker.down:
@@ -150,7 +149,7 @@ class Failover:
         return [next(local) if _fails_over(reading.charge) else reading for reading in readings]
 
     def _run_locally(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
-        return [replace(reading, store_failed=True) for reading in self._local.run(operation, charges)]
+        return [reading.replace(store_failed=True) for reading in self._local.run(operation, charges)]
 
 
 def _fails_over(charge: Charge) -> bool:

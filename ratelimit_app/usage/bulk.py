@@ -1,10 +1,10 @@
 """Inserting many rows, in the way that costs this process least on each database."""
 
-import json
 from collections.abc import Sequence
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
+from msgspec import json
 
 Row = Sequence[int | str | None]
 
@@ -28,7 +28,7 @@ def insert_rows(
         types = {field.column: field.db_type(database) for field in model._meta.concrete_fields}
         values = ", ".join(f"(item ->> {index})::{types[name]}" for index, name in enumerate(columns))
         select = f"SELECT {values} FROM jsonb_array_elements(%s::jsonb) item"
-        cursor.execute(f"{insert} {select} {conflict}", [json.dumps(rows)])
+        cursor.execute(f"{insert} {select} {conflict}", [json.encode(rows).decode()])
 
 
 def _merging(

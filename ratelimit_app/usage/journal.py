@@ -1,4 +1,4 @@
-"""Where released permits are reported: to the log, to the ledger, and by signals."""
+"""Where released permits are reported: to the recorder, and by signals."""
 
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -8,47 +8,37 @@ from django.http import HttpRequest
 
 from .. import signals
 from ..callers.identity import looks_anonymous
-from ..callers.routes import URLconf, resolved, route_of
+from ..callers.url_table import route_to
 from ..core import clock
 from ..core.counters import Reading
 from ..core.permit import Permit
-from ..core.policy import ANONYMOUS, METHODS
-from ..core.verdicts import REFUSED, Verdict
+from ..core.verdicts import REFUSED
 from ..policies.catalog import Catalog
-from ..policies.routing import MAX_CACHED, MAX_CACHED_PATH
-from . import calendar, ledger
+from . import ledger
 from .alerts import QuotaAlerts
 from .recorder import Recorder
-from .rows import Event
+from .records import Record
 
 
 class UsageJournal:
     """A permit's origin is its request, or else the name of the function that made it."""
 
     def __init__(self, recorder: Recorder, alerts: QuotaAlerts, catalog: Callable[[], Catalog]) -> None:
-        self._catalog = catalog
-        self._recorder, self._alerts = recorder, alerts
-        self._places: dict[tuple[str, URLconf], tuple[str, str]] = {}
+        self._recorder, self._alerts, self._catalog = recorder, alerts, catalog
 
     def record(self, permit: Permit) -> bool:
-        if self._recorder.wanted:
-            self._log(permit)
-        decision = permit.decision
-        for reading in permit.readings:
-            if reading.charge.counter.is_quota:
-                self._recorder.post(ledger.postings(permit))
-                break
-        if decision.allowed:
+        recorder = self._recorder
+        if recorder.wants_every_use or _met_a_quota(permit):
+            recorder.add(self._record_of(permit))
+        if permit.decision.allowed:
             is_wanted = signals.quota_nearly_used.receivers or signals.quota_used_up.receivers
         else:
             is_wanted = signals.request_refused.receivers
-            if not decision.is_recalled:
-                self.check(decision.readings)
-        return bool(is_wanted) or self._recorder.stopping
+        return True if is_wanted else recorder.stopping
 
     def check(self, readings: Sequence[Reading]) -> None:
         """For quotas that were only looked at: if the store has lost them, they are restored."""
-        self._recorder.post(ledger.checks(readings))
+        self._recorder.post(ledger.checks(readings, clock.now()))
 
     def alert(self, readings: Sequence[Reading]) -> None:
         for signal, reading in self._alerts.due(readings):
@@ -67,57 +57,21 @@ class UsageJournal:
         if not decision.allowed or self._recorder.stopping or self._alerts.due(decision.readings):
             await sync_to_async(self.announce)(permit)
 
-    def _log(self, permit: Permit) -> None:
-        origin = permit.origin
-        if isinstance(origin, str):
-            route, view, method, tier = "", origin, "", ""
-        else:
-            request = cast(HttpRequest, origin)
-            route, view = self._place_of(request)
-            method = str(request.method) if request.method in METHODS else "OTHER"
-            tier = ANONYMOUS if looks_anonymous(request) else ""
-        if not (verdicts := permit.verdicts(tier)):
-            return
-        if (tiers := self._catalog().snapshot.saved.tier_records).recorded:
-            verdicts = tuple(one._replace(tier=tiers.to_recorded(one.tier)) for one in verdicts)
-        # By the store's clock where it can be, so that the log and the counters agree on the day.
-        began = (permit.readings[0].now if permit.readings else 0) or clock.now()
-        event = Event(began // clock.SECOND, route, view, method, permit.ending.status, verdicts)
-        for verdict in verdicts:
-            if verdict.cost > verdict.asked or verdict.units:
-                event = self._log_what_is_owed_today(event)
-                break
-        self._recorder.record(event, permit.waited)
-
-    def _log_what_is_owed_today(self, event: Event) -> Event:
-        """A cost that is settled after midnight counts against the new day's quota. Returns the rest."""
-        now = calendar.now()
-        if now < calendar.day_of(event.second)[1]:
-            return event
-        self._recorder.record(
-            event._replace(second=now, verdicts=tuple(map(_extra, event.verdicts)), is_request=False)
-        )
-        return event._replace(verdicts=tuple(map(_up_front, event.verdicts)))
-
-    def _place_of(self, request: HttpRequest) -> tuple[str, str]:
-        """The route and view name, which unlike the path hold no secrets."""
+    def _record_of(self, permit: Permit) -> Record:
+        use, tier_names = permit.as_use(), self._catalog().snapshot.saved.tier_records
+        if isinstance(permit.origin, str):
+            return Record(use, clock.now(), tier_names, permit.origin)
+        request = cast(HttpRequest, permit.origin)
+        view, pattern = "", None
         if match := request.resolver_match:
-            return route_of(match), match.view_name
-        question = (request.path_info, getattr(request, "urlconf", None))
-        if place := self._places.get(question):
-            return place
-        if not (match := resolved(*question)):
-            return "", ""
-        place = route_of(match), match.view_name
-        if len(request.path_info) <= MAX_CACHED_PATH:
-            if len(self._places) >= MAX_CACHED:
-                self._places = {}
-            self._places[question] = place
-        return place
+            view, pattern = match.view_name, match.route
+        elif route := route_to(request.path_info, getattr(request, "urlconf", None)):
+            view, pattern = route.name, route.pattern[1:]  # It was refused before Django looked.
+        return Record(use, clock.now(), tier_names, view, pattern, request.method, looks_anonymous(request))
 
     def _announce_refusal(self, permit: Permit) -> None:
         names = {claim.rule.logged_as: claim.rule.name for claim in (*permit.claims, *permit.refused_claims)}
-        for verdict in permit.verdicts():
+        for verdict in permit.as_use().verdicts():
             if verdict.outcome == REFUSED:
                 signals.request_refused.send_robust(
                     Permit,
@@ -128,11 +82,11 @@ class UsageJournal:
                 )
 
 
-def _extra(verdict: Verdict) -> Verdict:
-    units = tuple((unit, max(0, cost - asked), asked) for unit, cost, asked in verdict.units)
-    return verdict._replace(cost=max(0, verdict.cost - verdict.asked), units=units)
-
-
-def _up_front(verdict: Verdict) -> Verdict:
-    units = tuple((unit, min(cost, asked), asked) for unit, cost, asked in verdict.units)
-    return verdict._replace(cost=min(verdict.cost, verdict.asked), units=units)
+def _met_a_quota(permit: Permit) -> bool:
+    readings, decision = permit.readings, permit.decision
+    if not decision.allowed and not decision.is_recalled:
+        readings = [*readings, *decision.readings]
+    for reading in readings:  # noqa: SIM110 (a generator would cost every request more than the loop does)
+        if reading.charge.counter.is_quota:
+            return True
+    return False

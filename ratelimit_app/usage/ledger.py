@@ -7,14 +7,13 @@ the workers' writes arrive.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from django.db import connections
-from django.db.models import Q, Sum
 
 from ..core import clock
 from ..core.counters import Counter, Reading
-from ..core.permit import Permit
+from ..core.uses import Use
+from ..core.values import Value
 from ..models import QuotaReset, QuotaUse
 from ..models.usage import usage_database
 from .bulk import insert_rows
@@ -24,7 +23,7 @@ MARKER = 0  # The same, in a row of no cost that only says what period a subject
 UNSTATED = -1  # Stands for what is included, in the rows of openings and trials, which make no statement.
 
 
-class Quota(NamedTuple):
+class Quota(Value, frozen=True):
     """One subject's count in one window."""
 
     counter: Counter
@@ -37,7 +36,7 @@ class Quota(NamedTuple):
         return cls(counter, subject, *counter.windows.holding(moment))
 
 
-class Entry(NamedTuple):
+class Entry(Value, frozen=True):
     """What charges are summed under."""
 
     quota: Quota
@@ -45,7 +44,7 @@ class Entry(NamedTuple):
     began: int
 
 
-class Posting(NamedTuple):
+class Posting(Value, frozen=True):
     """A cost, or None for a quota that was only seen; and what the store said was used before."""
 
     entry: Entry
@@ -68,27 +67,29 @@ Entries = dict[Entry, Sums]
 _IDENTITY = ("subject", "counter", "day", "start", "end", "began", "included")
 
 
-def postings(permit: Permit) -> Iterator[Posting]:
-    """What a released permit paid."""
+def postings(use: Use, ended_at: int) -> Iterator[Posting]:
+    """What a use paid, and what it saw of the quotas that refused it."""
     charged: dict[tuple[str, str], list[Reading]] = {}
-    for reading in permit.readings:
+    for reading in use.readings:
         # With no time, no store answered and the policy failed open. The use is real all the same.
         if reading.charge.counter.is_quota and (reading.taken or not reading.now):
             charged.setdefault((reading.charge.subject, reading.charge.counter.name), []).append(reading)
     for parts in charged.values():
         first, counter = parts[0], parts[0].charge.counter
         paid = first.charge.cost if len(parts) == 1 else sum(part.charge.cost for part in parts)
-        owed, entry = permit.price(counter.policy, paid, counter.unit), entry_of(first)
-        if owed > paid and clock.now() >= entry.quota.end:
-            yield Posting(entry_of(Reading(first.charge)), owed - paid, 0)
+        owed, entry = use.price(counter.policy, paid, counter.unit), entry_of(first, ended_at)
+        if owed > paid and ended_at >= entry.quota.end:
+            yield Posting(entry_of(Reading(first.charge), ended_at), owed - paid, 0)
             owed = paid
         yield Posting(entry, owed or None, first.used, first.now)
+    if not use.decision.allowed and not use.decision.is_recalled:
+        yield from checks(use.decision.readings, ended_at)
 
 
-def checks(readings: Sequence[Reading]) -> Iterator[Posting]:
+def checks(readings: Sequence[Reading], now: int) -> Iterator[Posting]:
     for reading in readings:
         if reading.charge.counter.is_quota:
-            yield Posting(entry_of(reading), None, reading.used)
+            yield Posting(entry_of(reading, now), None, reading.used)
 
 
 def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
@@ -97,8 +98,9 @@ def markers(quotas: Iterable[Quota]) -> Iterator[Posting]:
         yield Posting(Entry(quota, quota.start, MARKER), 0, 0)
 
 
-def entry_of(reading: Reading) -> Entry:
-    counter, now = reading.charge.counter, reading.now or clock.now()
+def entry_of(reading: Reading, own_time: int) -> Entry:
+    """`own_time` is this host's, for a reading that no store answered."""
+    counter, now = reading.charge.counter, reading.now or own_time
     quota = Quota.at(counter, reading.charge.subject, now)
     _end, began = reading.details
     return Entry(quota, max(quota.start, counter.days.holding(now).start), began if reading.now else now)
@@ -106,15 +108,15 @@ def entry_of(reading: Reading) -> Entry:
 
 def write(entries: Entries, resets: Sequence[QuotaReset] = ()) -> None:
     totals: dict[tuple[str | int, ...], tuple[int, int]] = {}
-    for ((counter, subject, start, end), day, began), sums in entries.items():
+    for entry, sums in entries.items():
         if sums.time:
+            quota, counter = entry.quota, entry.quota.counter
             included = UNSTATED if counter.is_on_trial else counter.amount
-            identity = (subject, counter.name, day, start, end, began, included)
+            identity = (quota.subject, counter.name, entry.day, quota.start, quota.end, entry.began, included)
             cost, time = totals.get(identity, (0, 0))
             totals[identity] = cost + sums.cost, max(time, sums.time)
-    rows = [
-        (*identity, *total) for identity, total in sorted(totals.items())
-    ]  # In order, or writers deadlock.
+    # In order, or writers deadlock.
+    rows = [(*identity, *total) for identity, total in sorted(totals.items())]
     if rows:
         columns = (*_IDENTITY, "used", "time")
         insert_rows(connections[usage_database()], QuotaUse, columns, rows, merging=("used", "time"))
@@ -122,18 +124,30 @@ def write(entries: Entries, resets: Sequence[QuotaReset] = ()) -> None:
 
 
 def rows_of(quotas: Collection[Quota]) -> dict[Quota, dict[int, int]]:
-    """For each quota, what was used on its days, by the time at which the count began."""
-    subjects: dict[tuple[str, int, int], set[str]] = defaultdict(set)
+    """For each quota, what was used on its days, by the time at which the count began.
+
+    In plain SQL, as one statement: each renewal date has its own window, and every worker asks each second.
+    """
+    by_window: dict[tuple[str, int, int], set[str]] = defaultdict(set)
     for quota in quotas:
-        subjects[quota.counter.name, quota.start, quota.end].add(quota.subject)
+        by_window[quota.counter.name, quota.start, quota.end].add(quota.subject)
+    database = connections[usage_database()]
+    table, end_column = map(database.ops.quote_name, (QuotaUse._meta.db_table, "end"))
+    selects, parameters = [], []
+    for number, ((name, start, end), subjects) in enumerate(by_window.items()):
+        # Another window's opening holds the same days.
+        its_own = f"day >= {start:d} AND day < {end:d} AND (began <> {OPENING} OR {end_column} = {end:d})"
+        selects.append(
+            f"SELECT {number}, subject, began, SUM(used) FROM {table} WHERE {its_own} AND counter = %s "
+            f"AND subject IN ({', '.join(['%s'] * len(subjects))}) GROUP BY subject, began"
+        )
+        parameters += [name, *subjects]
+    windows = list(by_window)
     found: dict[tuple[str, int, int, str], dict[int, int]] = defaultdict(dict)
-    for (name, start, end), some in subjects.items():
-        rows = QuotaUse.objects.filter(subject__in=some, counter=name, day__gte=start, day__lt=end)
-        own = rows.filter(~Q(began=OPENING) | Q(end=end))  # Another window's opening holds the same days.
-        for subject, began, used in (
-            own.values_list("subject", "began").annotate(total=Sum("used")).order_by()
-        ):
-            found[name, start, end, subject][began] = int(used)
+    with database.cursor() as cursor:
+        cursor.execute(" UNION ALL ".join(selects), parameters)
+        for number, subject, began, used in cursor.fetchall():
+            found[*windows[number], subject][began] = int(used)
     return {one: found[one.counter.name, one.start, one.end, one.subject] for one in quotas}
 
 

@@ -13,9 +13,12 @@ from ..models import QuotaReset
 from ..models.databases import drop_connections
 from . import ledger, metrics, notices
 from .batches import BAD_VALUE, Batch
+from .records import Record
 from .rows import Event, is_refusal
 
 MAX_EVENTS = 100_000
+# Uses are added up many at a time, which is quicker than one by one between requests.
+_MOST_RECENT = 50
 # A flush waits this long for a write, counted from when the write began, and a little for each row.
 _PATIENCE_SECONDS = 3
 _SECONDS_FOR_A_ROW = 0.0001
@@ -29,8 +32,9 @@ class Recorder:
     ) -> None:
         self.stopping = False  # The process is about to end, so each request flushes for itself.
         self._log = config().LOG
-        self.wanted = self._log != "off" or metrics.available
+        self.wants_every_use = self._log != "off" or metrics.available
         self._has_thread, self._on_start, self._on_written = has_thread, on_start, on_written
+        self._recent: deque[Record] = deque()
         self._open = Batch()
         self._room = MAX_EVENTS
         self._notices: Counter[str] = Counter()
@@ -43,40 +47,25 @@ class Recorder:
         self._writing = threading.Lock()
         self._job = Periodic("log", self._write_in_background)
 
-    def record(self, event: Event, wait: float = 0) -> None:
-        with self._lock:
-            tally = self._open.tally
-            if totals := tally.get(event):
-                totals[0] += 1
-                totals[1] += wait
-            elif len(tally) < self._room:
-                tally[event] = [1, wait]
-            elif self._log != "off":
-                self._notices[notices.DROPPED] += 1
+    def add(self, record: Record) -> None:
+        self._recent.append(record)
+        if len(self._recent) >= _MOST_RECENT:
+            with self._lock:
+                self._add_up_recent()
         if not self._job.is_started:
             self._start()
 
     def post(self, postings: Iterable[ledger.Posting]) -> None:
-        for entry, cost, used, admitted_at in postings:
+        """For what reaches the ledger without a use."""
+        for posting in postings:
             with self._lock:
-                entries = self._open.entries
-                sums = entries.get(entry)
-                if sums is None and len(entries) < self._room:
-                    sums = entries[entry] = ledger.Sums(used)
-                if sums and used < sums.least_used:
-                    sums.least_used = used
-                if sums and cost is not None:
-                    is_earlier = 0 < admitted_at < clock.now()
-                    sums.cost += cost
-                    sums.time = max(sums.time, admitted_at if is_earlier else self.next_time())
-                elif cost and self._log != "all":  # Or it is counted with its row of the log.
-                    self._notices[notices.DROPPED] += 1
+                self._add_up_recent()  # They came first.
+                self._add_posting(posting, clock.now())
             if not self._job.is_started:
                 self._start()
 
-    def next_time(self) -> int:
+    def next_time(self, now: int) -> int:
         """Never the same twice, so that the last use can be told even on a clock that stands still."""
-        now = clock.now()
         self._last_time = self._last_time + 1 if 0 <= self._last_time - now < clock.SECOND else now
         return self._last_time
 
@@ -103,7 +92,7 @@ class Recorder:
     def flush_before_exit(self) -> None:
         self.stopping = True
         self.flush()
-        held = sum(batch.requests for batch in (self._open, *self._unwritten.copy()))
+        held = len(self._recent) + sum(batch.requests for batch in (self._open, *self._unwritten.copy()))
         if lost := held * (self._log != "off") + self._notices[notices.DROPPED]:
             logger.error("This process is ending, and %d requests could not be written to the log.", lost)
 
@@ -111,6 +100,39 @@ class Recorder:
         self._is_closed = True
         if self._job.is_started:
             self._job.wake()
+
+    def _add_up_recent(self) -> None:
+        while self._recent:
+            record = self._recent.popleft()
+            if self.wants_every_use:
+                for event in record.events():
+                    self._add_event(event, record.use.waited if event.is_request else 0)
+            for posting in ledger.postings(record.use, record.ended_at):
+                self._add_posting(posting, record.ended_at)
+
+    def _add_event(self, event: Event, wait: float) -> None:
+        tally = self._open.tally
+        if totals := tally.get(event):
+            totals[0] += 1
+            totals[1] += wait
+        elif len(tally) < self._room:
+            tally[event] = [1, wait]
+        elif self._log != "off":
+            self._notices[notices.DROPPED] += 1
+
+    def _add_posting(self, posting: ledger.Posting, now: int) -> None:
+        entry, cost, used, admitted_at = posting.entry, posting.cost, posting.used, posting.admitted_at
+        entries = self._open.entries
+        sums = entries.get(entry)
+        if sums is None and len(entries) < self._room:
+            sums = entries[entry] = ledger.Sums(used)
+        if sums and used < sums.least_used:
+            sums.least_used = used
+        if sums and cost is not None:
+            sums.cost += cost
+            sums.time = max(sums.time, admitted_at if 0 < admitted_at < now else self.next_time(now))
+        elif cost and self._log != "all":  # Or it is counted with its row of the log.
+            self._notices[notices.DROPPED] += 1
 
     def _start(self) -> None:
         if self._has_thread:
@@ -144,12 +166,16 @@ class Recorder:
         return True
 
     def _seal(self) -> None:
-        if not self._open:
+        if not self._open and not self._recent:
             return
-        batch, self._open = self._open, Batch()
-        # Let a thread finish adding to it; but a signal handler may be waiting for us in that very thread.
-        if self._lock.acquire(timeout=0.5):
-            self._lock.release()
+        # Not for ever: a signal handler may be waiting for us in the very thread that holds the lock.
+        has_lock = self._lock.acquire(timeout=0.5)
+        try:
+            self._add_up_recent()
+            batch, self._open = self._open, Batch()
+        finally:
+            if has_lock:
+                self._lock.release()
         metrics.count(batch.tally)
         if self._log == "off":
             batch.tally = {}

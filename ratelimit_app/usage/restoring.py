@@ -40,7 +40,8 @@ class Restorer:
     def check(self, entries: Entries) -> None:
         """After they have been written."""
         sightings: dict[Quota, _Sighting] = {}
-        for (quota, _day, began), sums in entries.items():
+        for entry, sums in entries.items():
+            quota, began = entry.quota, entry.began
             if quota not in sightings or began > sightings[quota].began:  # An earlier count is gone.
                 sightings[quota] = _Sighting(sums.least_used, began, sums.cost)
         quotas = list(sightings)

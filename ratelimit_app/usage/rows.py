@@ -1,11 +1,11 @@
 """From the recorder's buffer to rows of the request log."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from django.db import connections
 
 from ..core.policy import TRIAL_LOG
+from ..core.values import Value
 from ..core.verdicts import Verdict
 from ..models import PendingBatch, RequestLog
 from ..models.fields import MAX_ROUTE
@@ -13,7 +13,7 @@ from ..models.usage import Lead, Outcome, usage_database
 from .bulk import Row, insert_rows
 
 
-class Event(NamedTuple):
+class Event(Value, frozen=True):
     """What happened to a use. Those that are alike share their rows."""
 
     second: int
@@ -29,56 +29,65 @@ class Event(NamedTuple):
 Tally = dict[Event, list[float]]
 
 _COLUMNS = (
-    "time", "route", "view", "method", "status", "outcome", "asked", "policy", "subject", "tier",
-    "store_failed", "lead", "requests", "cost", "wait_ms", "batch", "unit",
+    "time", "route", "view", "method", "status",
+    "outcome", "asked", "policy", "subject", "tier", "store_failed",
+    "lead", "requests", "cost", "wait_ms", "batch", "unit",
 )  # fmt: skip
 _NO_LEAD, _LEADS_SUBJECT, _LEADS_REQUEST = Lead.values  # Plain numbers are quicker than the members.
 
 
 def write_rows(batch: int, tally: Tally) -> None:
     """Plain SQL, because bulk_create would cost more than deciding the requests did."""
-    rows = list(_rows(batch, tally))
+    rows = _rows(batch, tally)
     times = [event.second for event in tally]
     PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
     insert_rows(connections[usage_database()], RequestLog, _COLUMNS, rows)
 
 
-def _rows(batch: int, tally: Tally) -> Iterator[Row]:
-    for (second, route, view, method, status, verdicts, is_request), (count, wait) in tally.items():
-        request = (second, route[:MAX_ROUTE], view[:MAX_ROUTE], method, status if 0 <= status < 1000 else 500)
-        requests, wait_ms = int(count) if is_request else 0, round(wait * 1000)
-        has_units = False
-        for lead, (outcome, cost, asked, policy, subject, tier, failed, units) in _led(verdicts):
-            totals = (requests, cost * int(count), wait_ms)
-            yield *request, outcome, asked, policy, subject, tier, failed, lead, *totals, batch, None
-            has_units = has_units or bool(units)
-        for unit, paying in _by_unit(verdicts).items() if has_units else ():
-            for lead, (outcome, cost, asked, policy, subject, tier, failed, _units) in _led(paying):
-                yield (
-                    *request,
-                    outcome,
-                    asked,
-                    policy,
-                    subject,
-                    tier,
-                    failed,
-                    lead,
-                    0,
-                    cost * int(count),
-                    0,
-                    batch,
-                    unit,
-                )
+def _rows(batch: int, tally: Tally) -> list[Row]:
+    rows: list[Row] = []
+    for event, (count, wait) in tally.items():
+        times, wait_ms = int(count), round(wait * 1000)
+        for lead, verdict in _with_leads(event.verdicts):
+            requests = times if event.is_request else 0
+            rows.append(_row(event, verdict, lead, requests, verdict.cost * times, wait_ms, batch, None))
+        for unit, paying in _by_unit(event.verdicts).items():
+            for lead, verdict in _with_leads(paying):
+                rows.append(_row(event, verdict, lead, 0, verdict.cost * times, 0, batch, unit))
+    return rows
 
 
-def _led(verdicts: Sequence[Verdict]) -> Iterator[tuple[int, Verdict]]:
+def _row(
+    event: Event,
+    verdict: Verdict,
+    lead: int,
+    requests: int,
+    cost: int,
+    wait_ms: int,
+    batch: int,
+    unit: str | None,
+) -> Row:
+    status = event.status if 0 <= event.status < 1000 else 500
+    return (
+        event.second, event.route[:MAX_ROUTE], event.view[:MAX_ROUTE], event.method, status,
+        verdict.outcome, verdict.asked, verdict.policy, verdict.subject, verdict.tier, verdict.store_failed,
+        lead, requests, cost, wait_ms, batch, unit,
+    )  # fmt: skip
+
+
+def _with_leads(verdicts: Sequence[Verdict]) -> list[tuple[int, Verdict]]:
+    """The most telling verdict speaks for the request, and the most telling of each subject for it."""
+    if len(verdicts) == 1:
+        return [(_LEADS_REQUEST, verdicts[0])]
+    found: list[tuple[int, Verdict]] = []
     subjects: set[str] = set()
-    for verdict in sorted(verdicts, key=_telling_first) if len(verdicts) > 1 else verdicts:
-        yield (
-            _NO_LEAD if verdict.subject in subjects else _LEADS_SUBJECT if subjects else _LEADS_REQUEST,
-            verdict,
-        )
+    for verdict in sorted(verdicts, key=_telling_first):
+        if verdict.subject in subjects:
+            found.append((_NO_LEAD, verdict))
+        else:
+            found.append((_LEADS_SUBJECT if subjects else _LEADS_REQUEST, verdict))
         subjects.add(verdict.subject)
+    return found
 
 
 def _by_unit(verdicts: Sequence[Verdict]) -> dict[str, list[Verdict]]:
@@ -86,7 +95,7 @@ def _by_unit(verdicts: Sequence[Verdict]) -> dict[str, list[Verdict]]:
     for verdict in verdicts:
         for unit, cost, asked in verdict.units:
             if cost:
-                found.setdefault(unit, []).append(verdict._replace(cost=cost, asked=asked))
+                found.setdefault(unit, []).append(verdict.replace(cost=cost, asked=asked))
     return found
 
 

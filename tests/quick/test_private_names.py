@@ -13,8 +13,9 @@ from redis import Connection
 from rest_framework.request import Request
 
 from ratelimit_app.callers.identity import native_request
+from ratelimit_app.callers.url_table import routes
 from ratelimit_app.http.request_permit import share_user_with_auser
-from ratelimit_app.policies.endpoints import endpoints, routes
+from ratelimit_app.policies.endpoints import endpoints
 from ratelimit_app.runtime.limiter import under_test
 
 

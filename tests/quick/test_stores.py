@@ -4,7 +4,6 @@ import secrets
 import sqlite3
 import struct
 import time
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -78,7 +77,7 @@ def test_the_script_agrees_with_the_python_algorithms(redis, monkeypatch, polici
         elif operation == RESTORE:
             charges = [charge for charge in charges if charge.counter.algorithm.name == "fixed_window"]
         elif operation == PEEK and (carried := [one for one in charges if one.counter.role == CARRIED]):
-            operation, charges = SETTLE, [replace(carried[0], cost=cost)]  # As the last release left it.
+            operation, charges = SETTLE, [carried[0].replace(cost=cost)]  # As the last release left it.
         if charges:
             readings = script.run(operation, charges)
             assert readings == python.run(operation, charges)

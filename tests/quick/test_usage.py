@@ -10,11 +10,11 @@ from django.core.management import CommandError
 from django.db import OperationalError, connection
 
 from ratelimit_app import api, models
-from ratelimit_app.core.verdicts import ALLOWED, Verdict
+from ratelimit_app.core.permit import Permit
+from ratelimit_app.core.rules import Claim
 from ratelimit_app.middleware import RateLimitMiddleware
 from ratelimit_app.runtime.limiter import limiter
-from ratelimit_app.usage import calendar, metrics, recorder, reports, retention
-from ratelimit_app.usage.rows import Event
+from ratelimit_app.usage import metrics, recorder, reports, retention
 from tests.harness.calls import command, passes, policy, report
 
 DAY = 86_400
@@ -217,8 +217,10 @@ def test_a_row_that_the_database_refuses_blocks_no_other(limits, operator, caplo
     limits.policies(policy())
     for number in range(9):
         api.hit("api", f"job:{number}")
-    too_large = Verdict(ALLOWED, 2**70, 1, "api", "job:3", "", False)
-    limiter().recorder.record(Event(calendar.now(), "", "", "", 0, (too_large,)))
+    process, rule = limiter(), limiter().catalog().snapshot.rules["api"]
+    permit = Permit(process.engine, process.journal, "api.hit")
+    permit.reserve([Claim(rule, "job:3", "", cost=2**70, counters=())])
+    permit.release()
     assert report() == {"api": (9, 0, 9)}
     assert "refused a row" in caplog.text
     assert "1 requests were left out" in operator.get(DASHBOARD).text
