@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..callers.users import with_names
 from ..models.usage import Outcome
-from ..usage.reports import REFUSALS, Report
+from ..usage.reports import REFUSALS, Report, Totals
 
 LABELS = {
     "allowed": _("Allowed"),
@@ -34,9 +34,11 @@ class Panels:
 
     def all(self, totals: dict[str, int]) -> list[dict[str, Any]]:
         policies = list(self.report.rows("policy"))
+        ranked = [column for column in ("allowed", "refused", "would_refuse") if totals[column]]
+        top = self.report.top_subjects(ranked, _TOP) if ranked and not self.later else {}
         panels = [
-            self.subjects(_("Top subjects"), "allowed", totals),
-            self.subjects(_("Most refused subjects"), "refused", totals),
+            self.subjects(_("Top subjects"), "allowed", totals, top),
+            self.subjects(_("Most refused subjects"), "refused", totals, top),
             self.panel(
                 _("Endpoints"), "endpoint", self.report.rows("endpoint"), "allowed", "refused", "cost"
             ),
@@ -45,13 +47,13 @@ class Panels:
         ]
         if shadows := [row for row in policies if row["would_refuse"]]:
             panels.append(self.panel(_("Shadow policies"), "policy", shadows, "would_refuse"))
-            panels.append(self.subjects(_("Subjects that they would refuse"), "would_refuse", totals))
+            panels.append(self.subjects(_("Subjects that they would refuse"), "would_refuse", totals, top))
         return panels
 
-    def subjects(self, title: Any, column: str, totals: dict[str, int]) -> dict[str, Any]:
-        rows = (
-            with_names(self.report.rows("subject", column, _TOP)) if totals[column] and not self.later else ()
-        )
+    def subjects(
+        self, title: Any, column: str, totals: dict[str, int], top: dict[str, list[Totals]]
+    ) -> dict[str, Any]:
+        rows = with_names(top.get(column, []))
         columns = (column, "cost") if column == "allowed" else (column,)
         return self.panel(title, "subject", rows, *columns) | {"later": totals[column] and self.later}
 

@@ -83,7 +83,7 @@ class TrialActions(EditingAdmin):
         report = Report(since=calendar.day_of(row.time)[0], policy=trial.logged_as)
         return card | {
             "refused": sum(total["would_refuse"] for total in report.rows("policy")),
-            "subjects": list(with_names(report.rows("subject", "would_refuse", _LISTED))),
+            "subjects": list(with_names(report.top_subjects(["would_refuse"], _LISTED)["would_refuse"])),
             "csv": self.url("dailyusage_csv", policy=trial.logged_as, since=calendar.local(row.time).date()),
         }
 

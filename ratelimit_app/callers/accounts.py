@@ -1,16 +1,15 @@
 """An organisation, or any other customer that is not a Django user."""
 
-from dataclasses import dataclass
 from datetime import date, datetime
 from typing import NamedTuple
 
 from django.utils import timezone
+from msgspec import Struct
 
 from ..models.fields import MAX_ACCOUNT_NAME, MAX_TIER
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(Struct, frozen=True):
     """What a KEYS function may return in place of an identifier. It counts as signed in."""
 
     id: object

@@ -58,9 +58,10 @@ def names_of(subjects: Iterable[str]) -> dict[str, str]:
     }
 
 
-def with_names(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def with_names(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Adds a "name" to rows that have a "subject"."""
-    while page := list(islice(rows, 900)):
+    remaining = iter(rows)
+    while page := list(islice(remaining, 900)):
         names = names_of(row["subject"] for row in page)
         yield from (row | {"name": names.get(row["subject"], "")} for row in page)
 

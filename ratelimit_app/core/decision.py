@@ -91,7 +91,7 @@ def judge(readings: Sequence[Reading]) -> Decision:
             if counter.algorithm.shapes:
                 delay = max(delay, counter.algorithm.delay(reading))
     if has_others and not tightest:
-        tightest = next(iter(tightest_by_unit(readings).values()))
+        tightest = min(tightest_by_unit(readings).values(), key=_slack)
         least = tightest.remaining
     remaining = None if least is None else max(0, least)
     return Decision(True, remaining, 0, delay / SECOND, readings, tightest, shadowed)
@@ -99,13 +99,18 @@ def judge(readings: Sequence[Reading]) -> Decision:
 
 def tightest_by_unit(readings: Sequence[Reading]) -> dict[str, Reading]:
     """For each unit, a limit that refused, or else the rate with the least left, or else a cap."""
-    visible = [reading for reading in readings if reading.now and reading.charge.counter.visible]
     found: dict[str, Reading] = {}
-    for reading in sorted(
-        visible, key=lambda one: (not one.objects, one.charge.counter.algorithm.holds_slot, one.remaining)
-    ):
-        found.setdefault(reading.charge.counter.unit, reading)
+    for reading in readings:
+        counter = reading.charge.counter
+        if reading.now and counter.visible:
+            rival = found.get(counter.unit)
+            if rival is None or _slack(reading) < _slack(rival):
+                found[counter.unit] = reading
     return found
+
+
+def _slack(reading: Reading) -> tuple[bool, bool, int]:
+    return not reading.objects, reading.charge.counter.algorithm.holds_slot, reading.remaining
 
 
 def would_only_queue(refusal: Decision) -> bool:

@@ -190,8 +190,11 @@ class Permit:
             return refunds(self.slots) if self.slots else []
         if not self.readings:
             return []
-        opening = self._note_trials(self.readings, self.readings)
-        return adjustments_for(self.readings, self.as_use().price) + opening
+        adjustments = adjustments_for(self.readings, self.as_use().price)
+        for claim in self.claims:
+            if claim.rule.trial_of:
+                return adjustments + self._note_trials(self.readings, self.readings)
+        return adjustments
 
     def _owes_what_it_paid(self) -> bool:
         for claim in self.claims:

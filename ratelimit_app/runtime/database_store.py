@@ -14,6 +14,7 @@ _LIMITS = {
     "postgresql": {"connect_timeout": 5, "keepalives_idle": 60, "tcp_user_timeout": 10_000},
     "mysql": {"connect_timeout": 5, "read_timeout": 10, "write_timeout": 10},
 }
+_MYSQL_MULTI_STATEMENTS = 1 << 16  # The protocol's flag, so that a transaction takes two trips.
 
 
 def can_hold_counters(alias: str) -> bool:
@@ -31,6 +32,7 @@ def _connect(alias: str) -> Session:
     options.pop("prepare_threshold", None)  # Each statement is used once.
     if database.vendor == "mysql":
         options["isolation_level"] = "read committed"
+        options["client_flag"] = options.get("client_flag", 0) | _MYSQL_MULTI_STATEMENTS
     database.settings_dict |= {"OPTIONS": options, "AUTOCOMMIT": True}
     database.connect()
     table = database.ops.quote_name(CounterState._meta.db_table)

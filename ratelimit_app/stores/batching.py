@@ -1,4 +1,4 @@
-"""Lets coroutines use a store. The calls of one loop tick share a write.
+"""Lets coroutines use a store. The first call of a loop tick goes at once, and the rest share a write.
 
 The loop itself makes the exchange when the store can start one without blocking. Everything else
 (connecting, SQLite, a cluster, a second attempt) goes to one thread.
@@ -39,18 +39,23 @@ class Batcher:
 
     def submit(self, operation: int, charges: Sequence[Charge]) -> asyncio.Future[list[Reading]]:
         loop = asyncio.get_running_loop()
-        if loop not in self._this_tick:
+        waiter = _Waiter(Call(operation, charges), loop.create_future())
+        if loop in self._this_tick:
+            self._this_tick[loop].append(waiter)
+        else:
             self._this_tick[loop] = []
-            loop.call_soon(self._send, loop)
-        future = loop.create_future()
-        self._this_tick[loop].append(_Waiter(Call(operation, charges), future))
-        return future
+            loop.call_soon(self._end_tick, loop)
+            self._send(loop, [waiter])
+        return waiter.future
 
     def close(self) -> None:
         self._job.stop()
 
-    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
-        waiters = self._this_tick.pop(loop)
+    def _end_tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        if waiters := self._this_tick.pop(loop):
+            self._send(loop, waiters)
+
+    def _send(self, loop: asyncio.AbstractEventLoop, waiters: list[_Waiter]) -> None:
         try:
             exchange = self._start([one.call for one in waiters]) if len(waiters) <= _MAX_ON_LOOP else None
         except StoreError as error:

@@ -120,18 +120,22 @@ class MySQLSession(Session):
     _NOW = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
     def lock(self, ids: Sequence[str]) -> tuple[int, dict[str, Row]]:
-        self._cursor.execute("BEGIN")
         placeholders = self._insert(dict.fromkeys(ids, _ABSENT), "X'%s'")
-        self._cursor.execute(f"{placeholders} ON DUPLICATE KEY UPDATE id = id")
-        return self.read(ids)
+        self._run("BEGIN", f"{placeholders} ON DUPLICATE KEY UPDATE id = id", self._select(ids))
+        return self._rows(ids)
 
     def commit(self, changed: Mapping[str, Row | None]) -> None:
         if not changed:
-            self._cursor.execute("ROLLBACK")
+            self._run("ROLLBACK")
             return
         rows = self._insert({one: row or _ABSENT for one, row in changed.items()}, "X'%s'")
-        self._cursor.execute(f"{rows} ON DUPLICATE KEY UPDATE state = VALUES(state), expiry = VALUES(expiry)")
-        self._cursor.execute("COMMIT")
+        self._run(f"{rows} ON DUPLICATE KEY UPDATE state = VALUES(state), expiry = VALUES(expiry)", "COMMIT")
+
+    def _run(self, *statements: str) -> None:
+        """In one trip. The cursor is left at the last result, and any error is raised on the way there."""
+        self._cursor.execute("; ".join(statements))
+        for _ in statements[1:]:
+            self._cursor.nextset()
 
     def _delete_expired(self, ids: Sequence[str], now: int) -> None:
         # It holds no lock while it waits for one, except in the order that every transaction uses.

@@ -2,14 +2,16 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from django.db import connections
 from django.db.models import BigIntegerField, Case, F, Q, QuerySet, When
+from django.db.models.expressions import Combinable
 
 from ..core.costs import REQUESTS
 from ..core.policy import TRIAL_LOG
@@ -25,6 +27,8 @@ REFUSALS = (Outcome.REFUSED, Outcome.STOPPED, Outcome.BLOCKED)
 _LARGE = 200_000
 _SERVED = f"{Outcome.DELAYED:d}, {Outcome.ALLOWED:d}, {Outcome.SHADOWED:d}"
 
+Totals = dict[str, Any]  # What a row is about, under its grouping's name, and a number for each column.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -38,26 +42,32 @@ class Report:
     endpoint: str = ""
     unit: str = REQUESTS  # Of the cost.
 
-    def rows(self, by: str, order: str = "", top: int | None = None) -> Iterator[dict[str, Any]]:
+    def rows(self, by: str) -> Iterator[Totals]:
         """Totals by one of GROUPINGS, or by "hour", which for one subject can be a whole day."""
-        group = F(GROUPINGS[by]) if by in GROUPINGS else F("time")
-        recent = hour_of_row(self.since or 0) if by == "hour" else group
-        sides = [
-            self._side(
-                daily_usage(self.subject) if by == "subject" or self.subject else HourlyUsage.objects, group
-            ),
-            self._side(pending_log(), recent),
-        ]
-        if by == "policy":
-            sides = [side.exclude(outcome=Outcome.BLOCKED) for side in sides]  # No policy made these.
-        if not self.policy:  # A trial's figures are on its policy's page.
-            sides = [side.exclude(policy__startswith=TRIAL_LOG) for side in sides]
-        if order in ("refused", "would_refuse"):  # Few rows can add to these, so leave out the rest early.
-            refusals = {"refused": REFUSALS, "would_refuse": (Outcome.SHADOWED,)}
-            sides = [side.filter(outcome__in=refusals[order]) for side in sides]
         names = self._names[by] if by in ("policy", "tier") else Names()
-        for row in self._run(by, sides, order, top):
-            yield row | {by: names.to_shown(row[by])} if names.recorded else row
+        sql, parameters = self._totals_sql(by, COLUMNS)
+        for group, *totals in _streamed(f"{sql} ORDER BY 1", parameters):
+            shown = names.to_shown(group) if names.recorded else group
+            yield {by: shown, **dict(zip(COLUMNS, map(int, totals), strict=True))}
+
+    def top_subjects(self, columns: Sequence[str], count: int) -> dict[str, list[Totals]]:
+        """For each column, the subjects with the most. One pass over the reports serves them all."""
+        summed = [*columns, "cost"]
+        totals, parameters = self._totals_sql("subject", summed)
+        rankings = [
+            f"SELECT * FROM (SELECT {number} AS ranking, totals.* FROM totals WHERE total_{column} > 0 "
+            f"ORDER BY total_{column} DESC, grp LIMIT {count:d}) top_{number}"
+            for number, column in enumerate(columns)
+        ]
+        found: dict[str, list[Totals]] = {column: [] for column in columns}
+        sql = f"WITH totals AS ({totals}) {' UNION ALL '.join(rankings)}"
+        for number, subject, *sums in _fetched(sql, parameters):
+            row = {"subject": subject, **dict(zip(summed, map(int, sums), strict=True))}
+            found[columns[number]].append(row)
+        for column, rows in found.items():
+            rows.sort(key=itemgetter("subject"))
+            rows.sort(key=itemgetter(column), reverse=True)
+        return found
 
     @cached_property
     def _names(self) -> dict[str, Names]:
@@ -89,67 +99,70 @@ class Report:
             return self.filters()
         return self.filters() | {"lead__gte": int(Lead.SUBJECT if self.subject else Lead.REQUEST)}
 
-    def _side(self, rows: Any, group: Any) -> QuerySet[Any]:
-        columns = {"grp": group, "o": F("outcome"), "l": F("lead"), "f": F("store_failed")}
-        own_unit = Q(unit=None) if self.unit == REQUESTS else Q(unit=None) | Q(unit=self.unit)
-        cost = (
-            F("cost")
-            if self.unit == REQUESTS
-            else Case(When(unit=None, then=0), default="cost", output_field=BigIntegerField())
+    def _totals_sql(self, by: str, columns: Sequence[str]) -> tuple[str, list[str | int]]:
+        """Its rows are `grp`, and `total_` with each column's name."""
+        group = F(GROUPINGS[by]) if by in GROUPINGS else F("time")
+        needs_subjects = by == "subject" or self.subject
+        sides = [
+            self._side(daily_usage(self.subject) if needs_subjects else HourlyUsage.objects.all(), by, group),
+            self._side(pending_log(), by, hour_of_row(self.since or 0) if by == "hour" else group),
+        ]
+        compiled = [side.query.get_compiler(usage_database()).as_sql() for side in sides]
+        sums = self._sums(by)
+        sql = (
+            f"SELECT grp, {', '.join(f'{sums[name]} AS total_{name}' for name in columns)} "
+            f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp"
         )
-        return rows.filter(own_unit, **self.filters()).values(
-            **columns, n=F("requests"), c=cost, w=F("wait_ms")
-        )
+        return sql, [parameter for _, of_side in compiled for parameter in of_side]
+
+    def _side(self, rows: QuerySet[Any], by: str, group: Combinable) -> QuerySet[Any, dict[str, object]]:
+        """The rows that count, from the reports or from the log, under the names that `_sums` uses."""
+        if by == "policy":
+            rows = rows.exclude(outcome=Outcome.BLOCKED)  # No policy made these.
+        if not self.policy:  # A trial's figures are on its policy's page.
+            rows = rows.exclude(policy__startswith=TRIAL_LOG)
+        cost: Combinable = F("cost")
+        if self.unit == REQUESTS:
+            rows = rows.filter(unit=None)
+        else:
+            rows = rows.filter(Q(unit=None) | Q(unit=self.unit))
+            cost = Case(When(unit=None, then=0), default="cost", output_field=BigIntegerField())
+        columns = {"leads": F("lead"), "paid": cost, "grp": group}  # LEAD is a word of SQL.
+        rows = rows.filter(**self.filters()).order_by()
+        return rows.values("outcome", "store_failed", "requests", "wait_ms", **columns)
 
     def _sums(self, by: str) -> dict[str, str]:
         if by == "policy" or self.policy:
-            counted, refused = "l >= 0", f"o = {Outcome.REFUSED:d}"
+            counted, refused = "leads >= 0", f"outcome = {Outcome.REFUSED:d}"
         else:
-            counted = f"l >= {Lead.SUBJECT if by == 'subject' or self.subject else Lead.REQUEST:d}"
-            refused = f"o NOT IN ({_SERVED})"
+            counted = f"leads >= {Lead.SUBJECT if by == 'subject' or self.subject else Lead.REQUEST:d}"
+            refused = f"outcome NOT IN ({_SERVED})"
         parts = {
-            "allowed": (f"{counted} AND o IN ({_SERVED})", "n"),
-            "delayed": (f"{counted} AND o = {Outcome.DELAYED:d}", "n"),
-            "refused": (f"{counted} AND {refused}", "n"),
-            "cost": (counted, "c"),
-            "would_refuse": (f"o = {Outcome.SHADOWED:d}", "n"),
-            "store_failed": (f"{counted} AND f", "n"),
-            "wait_ms": (counted, "w"),
+            "allowed": (f"{counted} AND outcome IN ({_SERVED})", "requests"),
+            "delayed": (f"{counted} AND outcome = {Outcome.DELAYED:d}", "requests"),
+            "refused": (f"{counted} AND {refused}", "requests"),
+            "cost": (counted, "paid"),
+            "would_refuse": (f"outcome = {Outcome.SHADOWED:d}", "requests"),
+            "store_failed": (f"{counted} AND store_failed", "requests"),
+            "wait_ms": (counted, "wait_ms"),
         }
+        # Nulls are skipped, which is quicker than adding zeros.
         return {
-            name: f"SUM(CASE WHEN {when} THEN {column} ELSE 0 END)" for name, (when, column) in parts.items()
+            name: f"COALESCE(SUM(CASE WHEN {when} THEN {column} END), 0)"
+            for name, (when, column) in parts.items()
         }
 
-    def _run(
-        self, by: str, sides: list[QuerySet[Any]], order: str, top: int | None
-    ) -> Iterator[dict[str, Any]]:
-        database = connections[usage_database()]
-        compiled = [side.order_by().query.get_compiler(database.alias).as_sql() for side in sides]
-        sums = self._sums(by)
-        # A ranking needs few sums, and is several times faster for it.
-        wanted = [order, "cost"] if order == "allowed" else [order] if order else COLUMNS
-        sql = (
-            f"SELECT grp, {', '.join(sums[name] for name in wanted)} "
-            f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp "
-            + (f"HAVING {sums[order]} > 0 ORDER BY 2 DESC, 1 LIMIT {top:d}" if order else "ORDER BY 1")
-        )
-        parameters = [parameter for _, of_side in compiled for parameter in of_side]
-        for group, *totals in (
-            _ranked(database, sql, parameters) if top else _streamed(database, sql, parameters)
-        ):
-            yield {by: group, **dict(zip(wanted, map(int, totals), strict=True))}
 
-
-def _ranked(database: Any, sql: str, parameters: list[Any]) -> list[Any]:
-    with (
-        roomy_transaction(database) if database.vendor == "postgresql" else nullcontext(),
-        database.cursor() as cursor,
-    ):
+def _fetched(sql: str, parameters: list[str | int]) -> list[Any]:
+    database = connections[usage_database()]
+    room = roomy_transaction(database) if database.vendor == "postgresql" else nullcontext()
+    with room, database.cursor() as cursor:
         cursor.execute(sql, parameters)
         return cursor.fetchall()
 
 
-def _streamed(database: Any, sql: str, parameters: list[Any]) -> Iterator[Any]:
+def _streamed(sql: str, parameters: list[str | int]) -> Iterator[Any]:
+    database = connections[usage_database()]
     no_cursors = database.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS")
     with database.cursor() if no_cursors else database.chunked_cursor() as cursor:
         cursor.execute(sql, parameters)

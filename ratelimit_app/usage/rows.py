@@ -40,8 +40,9 @@ def write_rows(batch: int, tally: Tally) -> None:
     """Plain SQL, because bulk_create would cost more than deciding the requests did."""
     rows = _rows(batch, tally)
     times = [event.second for event in tally]
-    PendingBatch.objects.create(id=batch, first=min(times), last=max(times), size=len(rows))
-    insert_rows(connections[usage_database()], RequestLog, _COLUMNS, rows)
+    database, extent = connections[usage_database()], (batch, min(times), max(times), len(rows))
+    insert_rows(database, PendingBatch, ("id", "first", "last", "size"), [extent])
+    insert_rows(database, RequestLog, _COLUMNS, rows)
 
 
 def _rows(batch: int, tally: Tally) -> list[Row]:
