@@ -5,6 +5,7 @@ import struct
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from importlib.resources import files
 from typing import cast
 
@@ -13,7 +14,7 @@ from hiredis import ReplyError
 from redis import ConnectionPool
 
 from ..core import clock
-from ..core.counters import Call, Charge, Reading
+from ..core.counters import DECIDE, Call, Charge, Reading
 from .base import Answer, Exchange, SpansSlots, Store, StoreError
 from .redis_connections import Connections, Link, as_store_error
 
@@ -21,6 +22,7 @@ from .redis_connections import Connections, Link, as_store_error
 _HEAD, _CHARGE = struct.Struct("<Bq"), struct.Struct("<6q")
 _TIME, _READING = struct.Struct("<q"), struct.Struct("<5q??")
 _ATTEMPTS = 4
+_MOST_COMMANDS = 4096
 
 Words = tuple[bytes | str | int, ...]
 pack_command = cast(Callable[[Words], bytes], hiredis.pack_command)  # Its stub allows only one word.
@@ -37,6 +39,8 @@ class ScriptStore(Store):
         self._script = files(__package__).joinpath("redis.lua").read_bytes()
         self._digest = hashlib.sha1(self._script, usedforsecurity=False).hexdigest().encode()
         self._skew = 0  # How far the server's clock is ahead of this host's.
+        # A client's next request is nearly always the same command as its last.
+        self._recent_command = lru_cache(maxsize=_MOST_COMMANDS)(self._pack)
 
     @abstractmethod
     def connections_for(self, key: str) -> Connections:
@@ -51,7 +55,7 @@ class ScriptStore(Store):
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         connections = self.connections or self.connections_for(self.prefix + charges[0].key)
-        (reply,) = connections.send(pack_command(self.words(operation, charges)), 1)
+        (reply,) = connections.send(self._command(operation, charges), 1)
         return self.readings(charges, reply) or self._try_again(operation, charges, reply)
 
     def run_many(self, calls: Sequence[Call]) -> Sequence[Answer]:
@@ -77,7 +81,7 @@ class ScriptStore(Store):
         return self._ask(name, ("SET", self.prefix + name, value, "EX", seconds, *condition)) is not None
 
     def commands(self, calls: Sequence[Call]) -> bytes:
-        return b"".join([pack_command(self.words(*call)) for call in calls])
+        return b"".join([self._command(*call) for call in calls])
 
     def readings(self, charges: Sequence[Charge], reply: object) -> list[Reading] | None:
         """None if the script did not run, or wrote nothing and must be asked again."""
@@ -85,6 +89,7 @@ class ScriptStore(Store):
             return None
         if len(reply) == _TIME.size:  # This host chose the wrong calendar window.
             self._skew = _TIME.unpack(reply)[0] - clock.now()
+            self._recent_command.cache_clear()
             return None
         readings, offset = [], 0
         for charge in charges:
@@ -103,6 +108,13 @@ class ScriptStore(Store):
             packed += counter.script_arguments
             packed += _CHARGE.pack(start, end, charge.cost, charge.room, charge.penalty, charge.mark)
         return b"EVALSHA", self._digest, len(keys), *keys, packed
+
+    def _command(self, operation: int, charges: Sequence[Charge]) -> bytes:
+        can_recur = operation == DECIDE and not self.clock
+        return (self._recent_command if can_recur else self._pack)(operation, *charges)
+
+    def _pack(self, operation: int, *charges: Charge) -> bytes:
+        return pack_command(self.words(operation, charges))
 
     def _try_again(self, operation: int, charges: Sequence[Charge], reply: object) -> list[Reading]:
         """Only for a call that wrote nothing: no script yet, the wrong window, or the wrong shard."""
@@ -154,7 +166,7 @@ class _Exchange:
     def __init__(self, store: RedisStore, link: Link, calls: Sequence[Call]) -> None:
         self._store, self._link, self._calls = store, link, calls
         self._answers: list[Answer | None] = []
-        self.fileno, self.timeout = link.socket.fileno(), link.socket.gettimeout() or 0.0
+        self.fileno, self.timeout = link.socket.fileno(), link.timeout
         try:
             link.socket.sendall(store.commands(calls))
         except Exception as error:
