@@ -29,7 +29,8 @@ _LITERAL_OF_REGEX = re.compile(r"\^((?:[\w/-](?![?*{]))*)")
 class Route:
     """One line of a URLconf, with the includes that lead to it."""
 
-    name: str
+    name: str  # With its namespaces; or, if it has none of its own, the view's dotted path.
+    url_name: str | None
     view: View
     parts: tuple[object, ...]  # Of its pattern. They may be translated, so they are not joined in advance.
     trail: tuple[Line, ...]  # From the root of the URLconf.
@@ -53,6 +54,21 @@ class Route:
         return branch
 
 
+class LazyMatch(ResolverMatch):
+    """A match whose names are known from its route. Django works out the rest only if it is read."""
+
+    def __init__(self, route: Route, path: str) -> None:
+        self._route, self._path = route, path
+        self.view_name, self.url_name = route.name, route.url_name
+
+    def __getattr__(self, name: str) -> object:
+        if name == "route":
+            return self._route.pattern[1:]
+        match = self._route.match(self._path) or ResolverMatch(self._route.view, (), {})
+        vars(self).update(vars(match))
+        return getattr(match, name)
+
+
 def routes(urlconf: URLconf = None) -> list[Route]:
     if not urlconf and not getattr(settings, "ROOT_URLCONF", None):
         return []
@@ -70,7 +86,11 @@ def route_to(path: str, urlconf: URLconf = None) -> Route | None:
         return route
     # Django has the last word, so that a line which was added at run time is never missed.
     match = _resolve(root, path)
-    return _route_outside_table(root, match.route, match.view_name, match.func) if match else None
+    return (
+        _route_outside_table(root, match.route, match.view_name, match.url_name, match.func)
+        if match
+        else None
+    )
 
 
 def resolved(path: str, urlconf: URLconf = None) -> ResolverMatch | None:
@@ -155,12 +175,14 @@ def _includes(trail: tuple[Line, ...]) -> list[URLResolver]:
 def _route(trail: tuple[Line, ...], line: URLPattern) -> Route:
     namespaces = [above.namespace for above in _includes(trail)]
     name = ResolverMatch(line.callback, (), {}, line.name, namespaces=namespaces).view_name
-    return Route(name, line.callback, tuple(step.pattern for step in trail[1:]), trail)
+    return Route(name, line.name, line.callback, tuple(step.pattern for step in trail[1:]), trail)
 
 
 @lru_cache(maxsize=4096)
-def _route_outside_table(root: URLResolver, pattern: str, name: str, view: View) -> Route:
-    return Route(name, view, (pattern,), (root,))
+def _route_outside_table(
+    root: URLResolver, pattern: str, name: str, url_name: str | None, view: View
+) -> Route:
+    return Route(name, url_name, view, (pattern,), (root,))
 
 
 def _resolve(line: Line, path: str) -> ResolverMatch | None:

@@ -46,7 +46,7 @@ def _is_limited(path: str, method: str, view: View, name: str) -> bool:
     snapshot, sample = limiter().catalog().snapshot, _PARAMETER.sub("1", path)
     if not snapshot.policy_ids and (endpoint := endpoint_for(view, method)) and endpoint.throttled:
         return True  # There may be no database to say which policies there are.
-    rules = snapshot.router.for_route(method, sample, Route(name, view, (), ())).rules()
+    rules = snapshot.router.for_route(method, sample, Route(name, name, view, (), ())).rules()
     for decoration, group in decorations_of(view, method):
         if rule := decoration.rule(group, snapshot.rules):
             rules += [rule] if rule.covers(method, [sample]) else []

@@ -67,7 +67,7 @@ def add_headers(permit: RequestPermit, response: object) -> None:
 
 
 def _add_limits(table: HeaderTable, decision: Decision, tightest: Reading, status: int) -> None:
-    counter, styles = tightest.charge.counter, config().HEADERS
+    counter, remaining, styles = tightest.charge.counter, str(decision.remaining), config().HEADERS
     if decision.allowed:
         reset: int | None = counter.algorithm.reset_at(tightest)
     else:
@@ -78,30 +78,37 @@ def _add_limits(table: HeaderTable, decision: Decision, tightest: Reading, statu
     if decision.retry_after:
         wait = retry_seconds(decision.retry_after)  # A remembered refusal is older than its readings.
     if "x-ratelimit" in styles:
-        _add_x_headers(table, "", counter, decision.remaining or 0, reset)
+        _add_x_headers(table, "", counter, remaining, reset)
     limits = limits_in(decision)
     has_draft = status not in _REDIRECTS if "draft-12" in styles else "draft-10" in styles
-    state = limits.names.get(counter, counter.header_name)
-    state += _state(counter, decision.remaining or 0, wait, styles)
-    for unit, reading in tightest_by_unit(decision.readings).items() if limits.has_units else ():
-        own = reading.charge.counter
-        remaining, reset = reading.remaining, own.algorithm.reset_at(reading)
-        if "x-ratelimit" in styles:
-            _add_x_headers(table, unit, own, remaining, reset)
-        if unit != tightest.charge.counter.unit:
-            wait = -((reading.now - reset) // SECOND)
-            state += f", {limits.names[own]}{_state(own, remaining, wait, styles)}"
+    state = limits.names.get(counter, counter.header_name) + _state(counter, remaining, wait, styles)
+    if limits.has_units:
+        state += _add_units(table, decision, tightest.charge.counter.unit, limits)
     if has_draft:
         table["ratelimit"] = "RateLimit", state
         table["ratelimit-policy"] = "RateLimit-Policy", limits.listed
 
 
+def _add_units(table: HeaderTable, decision: Decision, unit_shown: str, limits: "Limits") -> str:
+    """For the tightest limit of each unit. Returns the items that RateLimit does not have yet."""
+    items, styles = "", config().HEADERS
+    for unit, reading in tightest_by_unit(decision.readings).items():
+        counter = reading.charge.counter
+        remaining, reset = reading.remaining, counter.algorithm.reset_at(reading)
+        if "x-ratelimit" in styles:
+            _add_x_headers(table, unit, counter, str(remaining), reset)
+        if unit != unit_shown:
+            wait = -((reading.now - reset) // SECOND)
+            items += f", {limits.names[counter]}{_state(counter, str(remaining), wait, styles)}"
+    return items
+
+
 def _add_x_headers(
-    table: HeaderTable, unit: str, counter: Counter, remaining: int, reset: int | None
+    table: HeaderTable, unit: str, counter: Counter, remaining: str, reset: int | None
 ) -> None:
     limit_key, limit_name, remaining_key, remaining_name, reset_key, reset_name = _x_names(unit)
     table[limit_key] = limit_name, counter.header_limit
-    table[remaining_key] = remaining_name, str(remaining)
+    table[remaining_key] = remaining_name, remaining
     if reset is not None:
         table[reset_key] = reset_name, str(-(-reset // SECOND))
 
@@ -146,7 +153,7 @@ def _names(counters: Iterable[Counter]) -> dict[Counter, str]:
     return names
 
 
-def _state(counter: Counter, remaining: int, wait: int | None, styles: Collection[str]) -> str:
+def _state(counter: Counter, remaining: str, wait: int | None, styles: Collection[str]) -> str:
     """Draft 10 has r and t, and draft 12 has a and w. Each ignores the other's."""
     state = ""
     if "draft-10" in styles:

@@ -14,7 +14,7 @@ from ..callers.identity import Caller, Visitor
 from ..callers.keys import DEFAULT_KEY, compile_key, kind_of
 from ..callers.routes import without_language_prefix
 from ..callers.subjects import readable
-from ..callers.url_table import route_to
+from ..callers.url_table import LazyMatch, route_to
 from ..core.addresses import parse_address
 from ..core.clock import SECOND
 from ..core.permit import Permit
@@ -149,7 +149,7 @@ class Replay:
     def _find_rules(self, method: str, path: str) -> tuple[list[RequestRule], ResolverMatch | None]:
         path = _decoded(path)
         stage = self._catalog.snapshot.router.find(method, path)
-        return stage.rules(), stage.route.match(path) if stage.route else None
+        return stage.rules(), LazyMatch(stage.route, path) if stage.route else None
 
     def _blind_spots(self) -> Iterator[str]:
         if warning := self.balancer_warning():

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from django.http import HttpRequest
-from django.urls import ResolverMatch
-from django.utils.functional import SimpleLazyObject
 
 from ..callers.routes import Redirects, has_format_suffix, path_spellings, prefix_languages
-from ..callers.url_table import Route, URLconf, resolved, route_to
+from ..callers.url_table import LazyMatch, Route, URLconf, resolved, route_to
 from ..core.patterns import PathPatterns, any_match, spellings
 from .endpoints import anything_throttled, endpoint_for
 from .request_rules import NOTHING, RequestRule, Stage, report_missing
@@ -54,8 +51,7 @@ class Router:
         stage = self.find(request.method, request.path_info, getattr(request, "urlconf", None))
         if stage.route and request.resolver_match is None:
             # For the keys and costs that read it. Django sets its own before the view.
-            match = SimpleLazyObject(partial(stage.route.match, request.path_info))
-            request.resolver_match = cast(ResolverMatch, match)
+            request.resolver_match = LazyMatch(stage.route, request.path_info)
         return stage
 
     def find(self, method: str | None, path: str, urlconf: URLconf = None) -> Stage:

@@ -105,9 +105,9 @@ class Failover:
 
     def _is_plain(self, operation: int, charges: Sequence[Charge]) -> bool:
         """Whether the call can go to the shared store as it is."""
-        if self.breaker.down or self.shared.sharded:
+        if self.breaker.down:
             return False
-        if self.shared.splits_subjects and len({charge.subject for charge in charges}) != 1:
+        if self.shared.splits_subjects and (self.shared.sharded or len(self._by_subject(charges)) != 1):
             return False
         if operation == SETTLE:
             for charge in charges:

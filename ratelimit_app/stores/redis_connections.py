@@ -119,7 +119,10 @@ class Link:
 
 
 def _leave_timeout_to_kernel(link: socket.socket, seconds: float) -> None:
-    """For a timeout of its own, Python polls before each send and receive, and gives up the GIL each time."""
+    """For a timeout of its own, Python polls before each send and receive, and gives up the GIL each time.
+
+    The kernel's timeout starts again after a signal.
+    """
     is_plain = type(link).__module__ == "socket"  # TLS, and gevent's sockets, need Python's.
     if sys.platform == "linux" and is_plain and seconds:
         timeval = struct.pack("ll", *divmod(math.ceil(seconds * 1_000_000), 1_000_000))

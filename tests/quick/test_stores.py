@@ -13,7 +13,7 @@ from redis import Redis as Client
 
 from ratelimit_app.core import clock
 from ratelimit_app.core.charges import charges_for
-from ratelimit_app.core.counters import CARRIED, DECIDE, PEEK, RESET, RESTORE, SETTLE
+from ratelimit_app.core.counters import CARRIED, DECIDE, PEEK, RESET, RESTORE, SETTLE, Call
 from ratelimit_app.core.limits import RATE_ALGORITHMS
 from ratelimit_app.core.operations import perform
 from ratelimit_app.stores import states
@@ -125,6 +125,18 @@ def test_a_host_with_a_wrong_clock_gets_the_stores_window(redis, monkeypatch):
         return open_store(redis.url, 5, "").run(DECIDE, charges)[0].taken
 
     assert [run_at(days) for days in (-40, 0, 40)] == [True, True, False]
+
+
+def test_a_command_that_was_packed_in_an_earlier_window_is_packed_again(redis, monkeypatch):
+    store, charges = open_store(redis.url, 5, ""), charges_for(rule("2/month").counters(""), "a", 1)
+    with monkeypatch.context() as last_month:
+        last_month.setattr(clock, "now", lambda: time.time_ns() // 1000 - 40 * 86_400 * 10**6)
+        store.commands([Call(DECIDE, charges)])
+    store.run(PEEK, charges)
+    assert store.run(DECIDE, charges)[0].taken
+    second_attempts = redis.calls("eval")
+    assert [store.run(DECIDE, charges)[0].taken for _ in range(2)] == [True, False]
+    assert redis.calls("eval") == second_attempts
 
 
 def test_stored_quotas_keep_their_format(redis, monkeypatch):

@@ -10,7 +10,7 @@ from django.utils.functional import lazy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ratelimit_app.callers.url_table import resolved, route_to
+from ratelimit_app.callers.url_table import LazyMatch, resolved, route_to
 from ratelimit_app.core.patterns import PathPatterns, any_match, spellings
 from tests.harness.calls import policy
 
@@ -86,7 +86,12 @@ def test_a_path_leads_where_django_takes_it(some_lines, has_languages, asked_pat
             for asked in asked_paths:
                 expected, route = djangos_own(asked, urlconf), route_to(asked, urlconf)
                 assert described(resolved(asked, urlconf)) == described(expected)
-                assert (route and route.name) == (expected and expected.view_name)
+                if expected:
+                    lazy_match = LazyMatch(route, asked)
+                    assert lazy_match.url_name == expected.url_name
+                    assert lazy_match.view_name == expected.view_name
+                    assert lazy_match.route == expected.route.removeprefix("^")
+                    assert tuple(lazy_match) == tuple(expected)
 
 
 def test_only_the_lines_that_could_match_are_tried():
