@@ -1,6 +1,7 @@
 """Statements and grants on the subject page."""
 
 import secrets
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django import forms
@@ -17,6 +18,7 @@ from ..core.clock import SECOND
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule, longest_quotas
 from ..lookup import quotas
+from ..lookup.standing import Gauge, Standing
 from ..policies.discovery import all_rules
 from ..policies.rows import rows
 from ..runtime.limiter import limiter
@@ -27,6 +29,7 @@ from .notices import when
 
 _MOST_PERIODS = 13
 _MOST_GRANTS = 10
+_MOST_UNUSED = 20
 
 
 class GrantForm(forms.Form):
@@ -41,14 +44,31 @@ class GrantForm(forms.Form):
         self.fields["unit"].choices = [(unit, unit) for unit in units]  # type: ignore[attr-defined]
 
 
-def billing(rule: Rule, subject: str) -> dict[str, object] | None:
-    """The subject's statements under a policy, the latest first, and its last grants."""
-    if not limiter().log_probe.answers():
-        return None
+def bills(standings: Sequence[Standing]) -> list[dict[str, object]]:
+    """For one subject's policies that have a quota.
+
+    Each takes several queries. So among many such policies, those that it has never used are left out.
+    """
+    with_quota = [one for one in standings if any(gauge.period for gauge in one.gauges)]
+    if not with_quota or not limiter().log_probe.answers():
+        return []
     try:
-        found = _statements(rule, subject)
+        if len(with_quota) > _MOST_UNUSED:
+            rows_of_subject = models.QuotaUse.objects.filter(subject=with_quota[0].subject)
+            used = set(rows_of_subject.values_list("counter", flat=True).distinct())
+            with_quota = [one for one in with_quota if any(_is_in_use(gauge, used) for gauge in one.gauges)]
+        return [_bill(one.rule, one.subject) for one in with_quota]
     except DatabaseError:
-        return None
+        return []
+
+
+def _is_in_use(gauge: Gauge, used_counters: set[str]) -> bool:
+    return bool(gauge.used) or gauge.counter in used_counters
+
+
+def _bill(rule: Rule, subject: str) -> dict[str, object]:
+    """The subject's statements under a policy, the latest first, and its last grants."""
+    found = _statements(rule, subject)
     grants = (
         rows(models.Grant).filter(policy=rule.policy.record, subject=subject).order_by("-id")[:_MOST_GRANTS]
     )

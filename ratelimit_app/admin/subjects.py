@@ -31,7 +31,7 @@ from ..usage.erasure import ERASED
 from .base import ReadOnlyAdmin
 from .blocking import Blocking
 from .notices import log_is_down, when
-from .statements import Granting, billing
+from .statements import Granting, bills
 from .widgets import subject_input
 
 _PICKS_USERS = ["view_subject"] + [
@@ -140,12 +140,7 @@ class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
                 }
                 for standing in profile.standings
             ],
-            "billing": [
-                bill
-                for standing in profile.standings
-                if any(gauge.period for gauge in standing.gauges)
-                and (bill := billing(standing.rule, profile.subject))
-            ],
+            "billing": bills(profile.standings),
             "refusals": [(when(row.time), row) for row in profile.refusals],
         }
 

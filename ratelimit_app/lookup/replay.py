@@ -17,6 +17,7 @@ from ..callers.subjects import readable
 from ..callers.url_table import LazyMatch, route_to
 from ..core.addresses import parse_address
 from ..core.clock import SECOND
+from ..core.costs import Cost
 from ..core.permit import Permit
 from ..core.policy import LOGIN_FAILED
 from ..core.rules import Claim
@@ -65,6 +66,7 @@ class Replay:
         self._rules = list(snapshot.rules.values())
         self._keys = {rule: compile_key(rule.policy, _keys_in_log(rule)) for rule in self._rules}
         self._covering = lru_cache(maxsize=20_000)(self._find_rules)
+        self._recent_claim = lru_cache(maxsize=20_000)(self._new_claim)
         self._totals: Tally[str] = Tally()
         self._refusals: dict[str, Tally[str]] = {
             by: Tally() for by in ("policy", "subject", "path", "shadow")
@@ -123,28 +125,32 @@ class Replay:
         }
 
     def _request(self, permit: Permit, index: int) -> str:
-        address, user, method, target = (column[index] for column in self._columns)
-        path, _, query = target.partition("?")
-        rules, match = self._covering(method, path)
+        addresses, users, methods, targets = self._columns
+        path, _, query = targets[index].partition("?")
+        rules, match = self._covering(methods[index], path)
         if not rules:
             return "uncovered"
-        visitor = _LoggedVisitor(_LoggedRequest(query, match), address, user)
+        visitor = _LoggedVisitor(_LoggedRequest(query, match), addresses[index], users[index])
         claims = [self._claim(rule, visitor) for rule in rules]
         decision = permit.reserve(claims)
         permit.release(Ending(self._statuses[index]))
         if decision.allowed:
-            self._refusals["shadow"].update(decision.shadowed)
+            for name in decision.shadowed:
+                self._refusals["shadow"][name] += 1
             return "delayed" if decision.delay else "allowed"
         self._refusals["path"][path] += 1
-        self._refusals["policy"].update(decision.violated)
-        self._refusals["subject"].update(
-            {one.subject for one in claims if one.rule.name in decision.violated}
-        )
+        for name in decision.violated:
+            self._refusals["policy"][name] += 1
+        for subject in {claim.subject for claim in claims if claim.rule.name in decision.violated}:
+            self._refusals["subject"][subject] += 1
         return "refused"
 
     def _claim(self, rule: RequestRule, visitor: Visitor) -> Claim:
         subject, cost = self._keys[rule].subject_of(visitor), rule.cost_of(visitor.request)
-        return self._catalog.claim(rule, subject, cost, Caller(visitor.user())).without_slots()
+        return self._recent_claim(rule, subject, cost, visitor.user())
+
+    def _new_claim(self, rule: RequestRule, subject: str, cost: Cost, user: str | None) -> Claim:
+        return self._catalog.claim(rule, subject, cost, Caller(user)).without_slots()
 
     def _find_rules(self, method: str, path: str) -> tuple[list[RequestRule], ResolverMatch | None]:
         path = _decoded(path)

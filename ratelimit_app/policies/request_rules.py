@@ -112,6 +112,8 @@ class Stage(Value, frozen=True):
 
     def rules(self) -> list[RequestRule]:
         """All that can be known without a request, by name."""
+        if not self.deferred:
+            return list(self.now)
         known = [rule for rule in (*self.now, *self.deferred) if isinstance(rule, RequestRule)]
         return sorted(known, key=lambda rule: rule.name)
 

@@ -51,8 +51,10 @@ class _Transaction:
 
     def perform(self, operation: int, charges: Sequence[Charge]) -> list[Reading]:
         readings, writes = perform_on(self._states, operation, charges, self.now)
-        for key, state, expiry in writes:
-            self.put(key, None if state is None else array("q", state).tobytes(), expiry)
+        for write in writes:
+            self.put(
+                write.key, None if write.state is None else array("q", write.state).tobytes(), write.expiry
+            )
         return readings
 
     def _states(self, keys: Sequence[str]) -> list[State | None]:

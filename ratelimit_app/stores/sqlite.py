@@ -80,11 +80,11 @@ class SQLiteStore(Store):
             return [array("q", row[0]) if row else None for row in rows]
 
         readings, writes = perform_on(fetch, operation, charges, now)
-        for key, state, expiry in writes:
-            if state is None:
-                db.execute("DELETE FROM states WHERE key = ?", (self._prefix + key,))
+        for write in writes:
+            if write.state is None:
+                db.execute("DELETE FROM states WHERE key = ?", (self._prefix + write.key,))
             else:
-                db.execute(_PUT, (self._prefix + key, array("q", state), expiry))
+                db.execute(_PUT, (self._prefix + write.key, array("q", write.state), write.expiry))
         self._writes += len(writes)
         if self._writes >= _WRITES_PER_SWEEP:
             self._sweep(db, now)

@@ -12,7 +12,7 @@ from ..core.counters import SETTLE, Charge, Reading, State
 from ..core.operations import Write, perform
 
 # From keys to their states.
-Fetch = Callable[[Sequence[str]], Sequence[State | None]]
+Fetch = Callable[[Sequence[str]], list[State | None]]
 
 _PAGE = 2 * 56  # In numbers, two to a hit. PostgreSQL is quickest with rows under 2 KB.
 _MARKER = 2**62  # Its cost. Its time is that of the hit before it.
@@ -22,12 +22,15 @@ _MOST_PAGES = 2**24
 def perform_on(
     fetch: Fetch, operation: int, charges: Sequence[Charge], now: int
 ) -> tuple[list[Reading], list[Write]]:
-    stored = list(fetch([charge.key for charge in charges]))
+    stored = fetch([charge.key for charge in charges])
     logs: dict[int, _PagedLog] = {}
-    for index, (charge, state) in enumerate(zip(charges, stored, strict=True)):
-        if state and charge.counter.algorithm is SLIDING_LOG and (len(state) > 2 * _PAGE or len(state) % 2):
-            logs[index] = _PagedLog(charge, state, fetch)
+    for index, state in enumerate(stored):
+        is_long = state and (len(state) > 2 * _PAGE or len(state) % 2)
+        if state and is_long and charges[index].counter.algorithm is SLIDING_LOG:
+            logs[index] = _PagedLog(charges[index], state, fetch)
             logs[index].open_for(operation, now)
+    if not logs:
+        return perform(operation, charges, stored, now)
     while True:
         for index, log in logs.items():
             stored[index] = log.hits
@@ -37,12 +40,11 @@ def perform_on(
             break
         for log in reached:
             log.open_more()
-    if not logs:
-        return readings, writes
     by_key = {log.charge.key: log for log in logs.values()}
-    return readings, [
-        part for one in writes for part in (by_key[one.key].fold(one) if one.key in by_key else [one])
-    ]
+    folded: list[Write] = []
+    for write in writes:
+        folded += by_key[write.key].fold(write) if write.key in by_key else [write]
+    return readings, folded
 
 
 class _PagedLog:

@@ -3,7 +3,7 @@
 import pytest
 
 from ratelimit_app import api, models
-from tests.harness.calls import command
+from tests.harness.calls import command, policy
 from tests.harness.forms import ADMIN, Tab
 from tests.quick.test_units import PLAN, left
 
@@ -68,3 +68,16 @@ def test_the_dashboard_and_the_preview_know_units(limits, operator):
         2,
         1200,
     )
+
+
+def test_among_many_quotas_the_subject_page_bills_those_in_use(
+    limits, operator, django_assert_max_num_queries
+):
+    limits.policies("".join(policy("9/d", f"p{number}") for number in range(100)))
+    api.hit("p7", "user:1")
+    limits.advance(86_400)
+    api.grant("p8", "user:1", 5)
+    limits.flush_log()
+    with django_assert_max_num_queries(60):
+        (profile,) = operator.get(f"{ADMIN}subject/?subject=user:1").context["profiles"]
+    assert [bill["policy"] for bill in profile["billing"]] == ["p7", "p8"]
