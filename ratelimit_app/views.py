@@ -9,6 +9,7 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from .callers.tenants import serves_a_tenants_users
 from .conf import config
 from .http.refusals import refusal_response
 from .http.throttling import throttle
@@ -61,9 +62,7 @@ def _authenticated_by_drf(request: HttpRequest) -> HttpRequest | HttpResponse:
 def prometheus(request: HttpRequest) -> HttpResponse:
     token = config().METRICS_TOKEN
     has_token = token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")
-    if not has_token and not (
-        hasattr(request, "user") and request.user.has_perm("ratelimit_app.view_dailyusage")
-    ):
+    if not has_token and not _may_see_usage(request):
         return HttpResponse('Send RATELIMIT["METRICS_TOKEN"] as a bearer token.', "text/plain", 403)
     if not metrics.available or not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
         # Without the directory, each scrape would show whichever worker happened to answer.
@@ -72,3 +71,8 @@ def prometheus(request: HttpRequest) -> HttpResponse:
 
     multiprocess.MultiProcessCollector(registry := CollectorRegistry())
     return HttpResponse(generate_latest(registry), CONTENT_TYPE_LATEST)
+
+
+def _may_see_usage(request: HttpRequest) -> bool:
+    user = getattr(request, "user", None)
+    return bool(user and user.has_perm("ratelimit_app.view_dailyusage")) and not serves_a_tenants_users()

@@ -3,18 +3,22 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import django
 from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponseBase
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
 from django.utils.text import capfirst
 from django.utils.translation import gettext, gettext_lazy
 
+from ..callers.tenants import serves_a_tenants_users
 from ..callers.users import names_of
 from ..core.errors import InvalidPolicy
 from ..models.policies import ALGORITHMS
@@ -27,6 +31,21 @@ class BaseAdmin(ModelAdmin):
     class Media:
         css = {"all": STYLESHEETS}
         js = ["ratelimit_app/admin.js"]
+
+    @property
+    def urls(self) -> list[URLPattern]:
+        """Policies and usage are shared by all tenants, so no tenant's own staff may reach any page."""
+        patterns = self.get_urls()
+        for pattern in patterns:
+            pattern.callback = _closed_to_tenants(pattern.callback)
+        return patterns
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return not serves_a_tenants_users() and super().has_module_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        """The site's own autocomplete view asks this too."""
+        return not serves_a_tenants_users() and super().has_view_permission(request, obj)
 
     def route(
         self, pattern: str, name: str, view: Callable[..., Any], may: Callable[[Any], bool] | None = None
@@ -71,6 +90,16 @@ class BaseAdmin(ModelAdmin):
 
     def may_edit(self, request: Any) -> bool:
         return self.has_add_permission(request) or self.has_change_permission(request)
+
+
+def _closed_to_tenants(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
+    @wraps(view)
+    def checked(request: HttpRequest, *args: object, **kwargs: object) -> HttpResponseBase:
+        if serves_a_tenants_users():
+            raise PermissionDenied
+        return view(request, *args, **kwargs)
+
+    return checked
 
 
 class ReadOnlyAdmin(BaseAdmin):

@@ -11,6 +11,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
 from .. import models
+from ..callers.tenants import serves_a_tenants_users
 from ..core.errors import InvalidPolicy
 from ..lookup import consequences
 from ..models.history import Kind, Source
@@ -64,7 +65,7 @@ class HistoryAdmin(ReadOnlyAdmin):
         return bool(_visible_kinds(request))
 
     def has_module_permission(self, request: HttpRequest) -> bool:
-        return self.has_view_permission(request)
+        return not serves_a_tenants_users() and self.has_view_permission(request)
 
     def show(self, request: HttpRequest) -> HttpResponse:
         revisions = rows(models.Revision).filter(kind__in=_visible_kinds(request)).order_by("-id")

@@ -22,6 +22,11 @@ def qualified(model: str, key: object) -> str:
     return str(key)
 
 
+def serves_a_tenants_users() -> bool:
+    """Whether this thread's users are one tenant's, who may have given themselves any permission."""
+    return qualified(settings.AUTH_USER_MODEL, "") != ""
+
+
 def split_schema(model: type[Model], text: str) -> tuple[str, str]:
     """The schema, which is empty for the public one, and the rest."""
     schema, slash, rest = text.partition("/")

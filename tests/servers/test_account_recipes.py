@@ -60,6 +60,23 @@ TENANT_MODELS = """
     class Domain(DomainMixin):
         pass
 """
+OPERATORS_URLS = """
+    from django.contrib import admin
+    from django.urls import include
+    urlpatterns += [path("admin/", admin.site.urls), path("ratelimit/", include("ratelimit_app.urls"))]
+"""
+AS_SUPERUSERS = """
+    from django.contrib.auth.models import User
+    from django.test import Client
+    from django_tenants.utils import schema_context
+    pages = ["", "policy/", "policy/1/change/", "dailyusage/", "recentusage/", "subject/", "requestlog/"]
+    for schema in ("acme", "public"):
+        browser = Client(HTTP_HOST=f"{schema}.test")
+        with schema_context(schema):
+            browser.force_login(User.objects.create_superuser("boss", id=9))
+        print(*(browser.get(f"/admin/ratelimit_app/{page}").status_code for page in pages), end=" ")
+        print(browser.get("/ratelimit/metrics/").status_code, "Rate limits" in browser.get("/admin/").text)
+"""
 TENANTS = """
     import json
     from django.contrib.auth.models import Group, User
@@ -160,15 +177,16 @@ def test_a_recipe(redis_site, headings, apps, credentials):
 def test_tenants(redis_site, postgres):
     site, own_apps = (
         redis_site,
-        ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions"],
+        [f"django.contrib.{app}" for app in ("admin", "auth", "contenttypes", "sessions")],
     )
     follow(
         site,
         "django-tenants",
         models=dedent(TENANT_MODELS),
         views="from tests.site.views import plain as orders",
+        urls=dedent(URLS + OPERATORS_URLS),
     )
-    shared = ["django_tenants", "shop", "ratelimit_app", *own_apps]
+    shared = ["django_tenants", "shop", "ratelimit_app", "django.contrib.messages", *own_apps]
     site.settings |= {
         "DATABASES": {"default": postgres.new_database() | {"ENGINE": "django_tenants.postgresql_backend"}},
         "DATABASE_ROUTERS": ["django_tenants.routers.TenantSyncRouter"],
@@ -181,8 +199,7 @@ def test_tenants(redis_site, postgres):
         "AUTH_USER_MODEL": "auth.User",
         "MIDDLEWARE": [
             "django_tenants.middleware.main.TenantMainMiddleware",
-            *usual.MIDDLEWARE[1:4],
-            usual.MIDDLEWARE[-1],
+            *usual.MIDDLEWARE[1:],
         ],
     }
     site.prelude = "from ratelimit_app import api, models\n"
@@ -213,6 +230,10 @@ def test_tenants(redis_site, postgres):
         print(*models.TierAssignment.objects.exclude(subject=None).values_list("subject", flat=True))
     """)
     assert printed.split() == ["4", "67", "user:acme/1"]
+
+    of_tenant, of_public = site.run(AS_SUPERUSERS).splitlines()
+    assert of_tenant == "404 403 403 403 403 403 403 403 False"
+    assert of_public == "200 200 200 200 200 200 200 501 True"
     assert site.manage("ratelimit_status", "acme/sam").startswith("user:acme/1 ('acme/sam')\nTier: pro")
 
 
