@@ -64,6 +64,13 @@ GivenCost = int | Mapping[str, int]  # A number of requests, or a table of units
 _MAX_TIMEOUT = 86_400
 
 
+class _Unchanged:
+    """The default of an argument for which None has a meaning."""
+
+
+_UNCHANGED = _Unchanged()
+
+
 class UnknownPolicy(LookupError):
     """No saved policy and no decorator has that name."""
 
@@ -184,26 +191,33 @@ def reset(policy: str, subject: Subject) -> None:
 
 
 def assign_tier(
-    subject: Subject, tier: str | None, until: datetime | None = None, renews: date | None = None
+    subject: Subject,
+    tier: str | None,
+    until: datetime | None = None,
+    renews: date | _Unchanged | None = _UNCHANGED,
 ) -> None:
-    """Replace the subject's assignment; a tier of None removes it."""
-    subject, renews = as_subject(subject), as_day(renews)
-    renewed = rows(models.TierAssignment).filter(subject=subject).values_list("renews", flat=True).first()
-    if (
-        renewed
-        and renews
-        and renewed < renews
-        and renewed.day > renews.day == monthrange(renews.year, renews.month)[1]
-    ):
-        renews = renewed  # It is that date's own start in a short month, not a move to the 28th.
+    """Replace the subject's assignment; a tier of None removes it. Without `renews`, its date stays."""
+    subject = as_subject(subject)
+    assignments = rows(models.TierAssignment).filter(subject=subject)
+    old_date = assignments.values_list("renews", flat=True).first()
+    new_date = old_date if isinstance(renews, _Unchanged) else as_day(renews)
+    if old_date and new_date and _is_shortened_month(old_date, new_date):
+        new_date = old_date
     if tier is None:
-        rows(models.TierAssignment).filter(subject=subject).delete()
+        new_date = None
+        assignments.delete()
     elif found := rows(models.Tier).filter(name=str(tier)).first():
-        _assign(models.TierAssignment(subject=subject, tier=found, until=until, renews=renews))
+        _assign(models.TierAssignment(subject=subject, tier=found, until=until, renews=new_date))
     else:
         raise ValueError(f"There is no tier {tier!r}.")
-    if renewed != (renews if tier else None):
+    if new_date != old_date:
         quotas.follow_renewal(subject)
+
+
+def _is_shortened_month(old: date, new: date) -> bool:
+    """Whether `new` is only where `old` falls in a short month, as 28 February is for 31 January."""
+    _weekday, last_day = monthrange(new.year, new.month)
+    return old < new and new.day == last_day < old.day
 
 
 def grant(
@@ -231,9 +245,8 @@ def record(
         if not claim.rule.trial_of
     ]
     counted = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
-    if claims and counted.isdisjoint(
-        as_table(checked_cost(cost))
-    ):  # Its key must not be used up for nothing.
+    # Its key must not be used up for nothing.
+    if claims and counted.isdisjoint(as_table(checked_cost(cost))):
         raise ValueError(f"No limit of {policy!r} counts any of those units, so nothing was recorded.")
     return quotas.record(claims, idempotency_key)
 

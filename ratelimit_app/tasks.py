@@ -5,7 +5,7 @@ from importlib.util import find_spec
 if find_spec("celery"):  # Other task queues import every app's tasks module too.
     from celery import Celery, current_app, shared_task
 
-    from .runtime.limiter import flush_log
+    from .runtime.limiter import flush_log, limiter
     from .usage import retention, rollups
 
     @shared_task(ignore_result=True)
@@ -15,7 +15,7 @@ if find_spec("celery"):  # Other task queues import every app's tasks module too
 
     @shared_task(ignore_result=True)
     def prune_request_logs() -> tuple[int, int]:
-        return retention.prune()
+        return retention.prune(limiter().catalog())
 
     def _schedule(sender: Celery, **kwargs: object) -> None:
         scheduled = {entry["task"] for entry in sender.conf.beat_schedule.values()}

@@ -26,6 +26,7 @@ _PAGE = 200
 def forget(subject: str) -> int:
     """Returns how many rows of usage named it. Raises StoreError if its counters could not be cleared."""
     flush_log()
+    limiter().recorder.wait_for_other_processes()
     names = {subject, names_of([subject]).get(subject, subject)}
     _clear_counters({subject})  # First, so that nothing is half done while the store is down.
     subjects, count = erasure.erase(subject)

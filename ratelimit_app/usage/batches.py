@@ -22,7 +22,7 @@ class Batch:
     tally: Tally = field(default_factory=dict)
     entries: ledger.Entries = field(default_factory=dict)
     resets: list[QuotaReset] = field(default_factory=list)
-    id: int = field(default_factory=lambda: secrets.randbits(63))
+    id: int = field(default_factory=lambda: -1 - secrets.randbits(63))  # released_logs.py says why negative.
     may_be_written: bool = False  # A commit can succeed and still report an error.
 
     def __len__(self) -> int:

@@ -22,6 +22,7 @@ _MOST_RECENT = 50
 # A flush waits this long for a write, counted from when the write began, and a little for each row.
 _PATIENCE_SECONDS = 3
 _SECONDS_FOR_A_ROW = 0.0001
+_SECONDS_FOR_A_WRITE = 0.5
 
 
 class Recorder:
@@ -88,6 +89,11 @@ class Recorder:
             rows = len(self._open) + sum(map(len, self._unwritten.copy()))
             deadline = (self._busy_since or now) + _PATIENCE_SECONDS + rows * _SECONDS_FOR_A_ROW
             self._job.wait_for(self._job.wake(), deadline - now)
+
+    def wait_for_other_processes(self) -> None:
+        """Until they have written what they hold now, as each does just after the second ends."""
+        if self._has_thread:
+            time.sleep(_until_next_second() + _SECONDS_FOR_A_WRITE)
 
     def flush_before_exit(self) -> None:
         self.stopping = True

@@ -1,4 +1,8 @@
-"""Usage from before the ledger began, which release 1.0.0 recorded only in the log."""
+"""Usage that release 1.0.0 recorded only in the log.
+
+Most of it is from before the ledger began. The rest is late: its workers were still running beside newer
+ones. Their rows are told apart by the batch's id, which since then is negative.
+"""
 
 from collections import Counter as Tally
 from collections.abc import Collection
@@ -6,12 +10,13 @@ from collections.abc import Collection
 from django.db.models import Sum
 
 from ..core import clock
-from ..models import Notice, QuotaReset, ReportDay, RequestLog
+from ..models import Notice, QuotaReset, QuotaUse, ReportDay, RequestLog
+from ..policies.access import ALLOW
 from ..policies.catalog import Catalog
 from ..policies.discovery import all_rules
 from . import calendar, ledger
-from .ledger import Quota
-from .rollups import daily_usage, pending_log
+from .ledger import UNSTATED, Quota
+from .rollups import daily_usage, hour_of_row, pending_log
 
 _LEDGER_START = "ledger_start"
 
@@ -24,24 +29,93 @@ def note_ledger_start(second: int) -> None:
 
 def ledger_start() -> int:
     """In seconds; 0 if nothing was logged before it."""
-    start = Notice.objects.filter(kind=_LEDGER_START).values_list("time", flat=True).first() or 0
+    noted = Notice.objects.filter(kind=_LEDGER_START).values_list("time", flat=True).first()
+    start = noted or calendar.now()  # Until a worker writes, all that was logged is from before.
     has_earlier = RequestLog.objects.filter(time__lt=start).exists()
-    return start if has_earlier or ReportDay.objects.filter(end__lte=start).exists() else 0
+    if not has_earlier and not ReportDay.objects.filter(end__lte=start).exists():
+        return 0
+    if not noted:
+        note_ledger_start(start)
+    return start
 
 
-def logged_before(start: int, quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]:
-    """What each quota was charged before the ledger's start, and since it was last reset."""
+def copy_late_rows(catalog: Catalog, **filters: str) -> None:
+    """Into the ledger. It sets sums rather than adding to them, so it is safe to repeat."""
+    if not (start := ledger_start()):
+        return
+    late = RequestLog.objects.filter(time__gte=start, batch__gte=0, cost__gt=0, **filters)
+    hours = late.annotate(hour=hour_of_row(calendar.day_of(start)[0]))
+    rules = {rule.logged_as: rule for rule in all_rules(catalog.snapshot).values()}
+    totals: Tally[tuple[Quota, int]] = Tally()
+    for policy, subject, tier, hour, cost in (
+        hours.values_list("policy", "subject", "tier", "hour").annotate(total=Sum("cost")).order_by()
+    ):
+        if policy not in rules or catalog.access_of(subject, None, catalog.network_of(subject)) == ALLOW:
+            continue
+        moment, tier = hour * clock.SECOND, catalog.snapshot.saved.tier_records.to_shown(tier)
+        for counter in catalog.counters(rules[policy], subject, tier):
+            if counter.is_quota and counter.counts_requests:
+                totals[Quota.at(counter, subject, moment), counter.days.holding(moment).start] += int(cost)
+    for (quota, day), used in totals.items():
+        window = {"day": day, "start": quota.start, "end": quota.end}
+        row, _is_new = QuotaUse.objects.get_or_create(
+            subject=quota.subject,
+            counter=quota.counter.name,
+            began=_late_mark(start),
+            included=UNSTATED,
+            defaults={"used": used, "time": 0},
+            **window,
+        )
+        if row.used < used:  # It is never lowered, or pruning the log would undo it.
+            QuotaUse.objects.filter(id=row.id, used__lt=used).update(used=used)
+
+
+def subjects_since(policy: str, since: int) -> set[str]:
+    """Those that release 1.0.0 may have served under a policy from that second on."""
+    if not (start := ledger_start()):
+        return set()
+    days = {"policy": policy, "time__gte": calendar.day_of(since)[0], "time__lt": calendar.day_of(start)[1]}
+    late = QuotaUse.objects.filter(began=_late_mark(start), end__gt=since * clock.SECOND)
+    sources = (pending_log().filter(**days), daily_usage().filter(**days), late)
+    return {subject for rows in sources for subject in rows.values_list("subject", flat=True).distinct()}
+
+
+def only_logged(quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]:
+    """What these were charged, given that no later release has charged them."""
+    if not (start := ledger_start()):
+        return dict.fromkeys(quotas, 0)
+    # Reports hold whole days, and outlast the log.
+    _, end_of_first_day = calendar.day_of(start)
+    found = logged_before(end_of_first_day, quotas, catalog)
+    later_days = QuotaUse.objects.filter(
+        subject__in={quota.subject for quota in quotas},
+        began=_late_mark(start),
+        day__gte=end_of_first_day * clock.SECOND,
+    )
+    later: Tally[tuple[str, str, int]] = Tally()
+    for subject, counter, window_start, used in later_days.values_list("subject", "counter", "start", "used"):
+        later[subject, counter, window_start] += used
+    return {one: found[one] + later[one.subject, one.counter.name, one.start] for one in quotas}
+
+
+def _late_mark(start: int) -> int:
+    """What the ledger's late rows have for the time at which their count began."""
+    return start * clock.SECOND - 1
+
+
+def logged_before(until: int, quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]:
+    """What each quota was charged before that second, and since it was last reset."""
     subjects = {quota.subject for quota in quotas}
     were_reset = set(QuotaReset.objects.filter(subject__in=subjects).values_list("policy", "subject"))
-    groups: dict[tuple[str, int], list[Quota]] = {}
+    groups: dict[tuple[str, int, int], list[Quota]] = {}
     for quota in quotas:
         policy, since = quota.counter.policy.record, quota.start // clock.SECOND
         if (policy, quota.subject) in were_reset:
-            since = max(since, ledger.last_reset(quota, start * clock.SECOND) // clock.SECOND + 1)
-        groups.setdefault((policy, since), []).append(quota)
+            since = max(since, ledger.last_reset(quota, quota.end) // clock.SECOND + 1)
+        groups.setdefault((policy, since, min(until, quota.end // clock.SECOND)), []).append(quota)
     found = {}
-    for (policy, since), group in groups.items():
-        costs = _costs(policy, [quota.subject for quota in group], since, start)
+    for (policy, since, end), group in groups.items():
+        costs = _costs(policy, [quota.subject for quota in group], since, end)
         for quota in group:
             by_tier = costs.get(quota.subject, Tally())
             found[quota] = sum(cost for tier, cost in by_tier.items() if _applied(quota, tier, catalog))

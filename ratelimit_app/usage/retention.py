@@ -18,15 +18,17 @@ from ..models import (
     ReportDay,
     RequestLog,
 )
-from . import calendar, erasure, notices
+from ..policies.catalog import Catalog
+from . import calendar, erasure, notices, released_logs
 
 _BATCH = 10_000
 STATEMENT_DAYS = 730  # People bill on them, so they are kept this long even if reports are not.
 
 
-def prune(progress: Callable[[int], object] = lambda rows: None) -> tuple[int, int]:
+def prune(catalog: Catalog, progress: Callable[[int], object] = lambda rows: None) -> tuple[int, int]:
     """Returns how many log rows and report rows it deleted."""
     now = calendar.now()
+    released_logs.copy_late_rows(catalog)
     logs = RequestLog.objects.filter(time__lt=now - config().LOG_RETENTION_DAYS * DAY)
     pruned_logs = _delete(logs.exclude(batch__in=PendingBatch.objects.values("id")), progress)
     oldest, _ = calendar.day_of(max(0, now - config().REPORT_RETENTION_DAYS * DAY))

@@ -107,12 +107,19 @@ def period_of(
     return _period(counter, own, times, moment)
 
 
-def all_statements(record: str, moment: int) -> Iterator[tuple[str, Statement]]:
-    """Of every subject that has used a quota in the period that holds the moment, in order of subject."""
+def recorded_periods(record: str, moment: int) -> dict[str, list[Period]]:
+    """By subject: of every quota that was used in the period that holds the moment."""
     by_subject: dict[str, list[Period]] = defaultdict(list)
     for counter in counters_of(record):
         for subject, period in _periods(record, counter, moment):
             by_subject[subject].append(period)
+    return by_subject
+
+
+def all_statements(
+    record: str, moment: int, by_subject: dict[str, list[Period]]
+) -> Iterator[tuple[str, Statement]]:
+    """In order of subject."""
     grants: dict[str, list[Granted]] = defaultdict(list)
     for subject, *columns in _grants(record, moment).values_list("subject", *Granted._fields):
         grants[subject].append(Granted._make(columns))

@@ -1,5 +1,7 @@
 """Quotas come back from the database. test_databases.py runs these on PostgreSQL and MariaDB too."""
 
+import json
+
 import pytest
 from django.db import OperationalError
 
@@ -175,6 +177,60 @@ def test_what_release_1_logged_is_restored(limits, aggregated):
     for _ in range(2):
         assert [used(who) for who in ("kept", "reset", "reset later")] == [[31, 11], [13, 10], [0, 0]]
         lose_store()
+
+
+def billed(on):
+    printed = command("ratelimit_statements", "--policy", "api", "--on", on, "--format", "json")
+    found = {row["subject"]: row["used"] for row in json.loads(printed)}
+    assert found == {subject: api.usage("api", subject, on)[0].used for subject in found}
+    return found
+
+
+def served_by_release_1(subject, cost):
+    """By a worker that is still running after the upgrade: it charges the store, and writes only the log."""
+    testing.flush_log()
+    ledger, last_row = list(models.QuotaUse.objects.all()), models.RequestLog.objects.latest("id").id
+    api.hit("api", subject, cost)
+    testing.flush_log()
+    models.QuotaUse.objects.all().delete()
+    models.QuotaUse.objects.bulk_create(ledger)
+    batch = models.RequestLog.objects.get(id__gt=last_row).batch
+    models.RequestLog.objects.filter(batch=batch).update(batch=-batch - 1)
+    models.PendingBatch.objects.filter(id=batch).update(id=-batch - 1)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_statements_have_all_that_release_1_served(limits, pruned):
+    limits.policies(policy("100/month"))
+    day = calendar.local(calendar.now()).date()
+    for pause in (DAY, 60):
+        for subject in ("stays", "leaves", "only old workers"):
+            api.hit("api", subject, 10)
+        limits.advance(pause)
+    as_release_1_left_it()
+    lose_store()
+    api.hit("api", "stays")
+    limits.flush_log()
+    for pause in (1, DAY):
+        limits.advance(pause)
+        served_by_release_1("stays", 2)
+        served_by_release_1("only old workers", 3)
+    served_by_release_1("newcomer", 4)
+    if pruned:
+        limits.advance(60 * DAY)
+        command("ratelimit_aggregate")
+        command("ratelimit_prune")
+        assert not models.RequestLog.objects.exists()
+    for _ in range(2):
+        assert billed(day) == {"stays": 25, "leaves": 20, "only old workers": 26, "newcomer": 4}
+
+
+def test_a_statement_is_right_before_any_new_worker_has_written(limits):
+    limits.policies(policy("100/month"))
+    api.hit("api", "a", 10)
+    as_release_1_left_it()
+    lose_store()
+    assert billed(calendar.local(calendar.now()).date()) == {"a": 10}
 
 
 def test_an_upgrade_never_raises_a_count_that_the_store_kept(limits):

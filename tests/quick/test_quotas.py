@@ -13,7 +13,6 @@ from django.db import OperationalError
 from django.urls import path
 
 from ratelimit_app import api, signals
-from ratelimit_app.usage import retention
 from tests.harness.calls import command, policy, report
 from tests.harness.docs import examples
 
@@ -94,7 +93,8 @@ def test_20_customers_through_14_months_agree_with_an_independent_ledger(limits,
     limits.advance(40 * DAY)
     limits.policies(PLANS.replace("300/", "1/"))
     settings.RATELIMIT = {"LOG_RETENTION_DAYS": 1, "REPORT_RETENTION_DAYS": 1}
-    command("ratelimit_aggregate"), retention.prune()
+    command("ratelimit_aggregate")
+    command("ratelimit_prune")
     expected = {
         key: ("tokens", *key[1:], *book.values(), max(0, book["used"] - book["included"] - book["granted"]))
         for key, book in books.items()
@@ -164,6 +164,16 @@ def test_a_closed_period_outlasts_a_new_date_and_a_reset(limits):
         ("01-01", "02-01", 40),
         ("01-20", "02-20", 3),
     ]
+
+
+def test_an_upgrade_keeps_the_renewal_date_unless_it_gives_one(limits):
+    limits.policies(PLANS)
+    api.assign_tier("job", "free", renews=date(2029, 12, 20))
+    spend("job", 40)
+    api.assign_tier("job", "pro")
+    assert figures("job") == [("12-20", "01-20", 40)]
+    api.assign_tier("job", "pro", renews=None)
+    assert figures("job") == [("01-01", "02-01", 40)]
 
 
 def test_a_quarter_follows_the_month_of_its_date(limits):

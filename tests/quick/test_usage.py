@@ -3,6 +3,7 @@
 import csv
 import io
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from django.contrib.auth.models import Group
@@ -14,7 +15,7 @@ from ratelimit_app.core.permit import Permit
 from ratelimit_app.core.rules import Claim
 from ratelimit_app.middleware import RateLimitMiddleware
 from ratelimit_app.runtime.limiter import limiter
-from ratelimit_app.usage import metrics, recorder, reports, retention
+from ratelimit_app.usage import metrics, recorder, reports
 from tests.harness.calls import command, passes, policy, report
 
 DAY = 86_400
@@ -103,7 +104,8 @@ def test_totals_by_local_day_survive_late_rows_reruns_and_pruning(settings, limi
     expected = 46 if zone == "America/New_York" else 48
     that_day = ("--since", "2030-03-10", "--until", "2030-03-11")
     limits.advance(40 * DAY)
-    for step in (retention.prune, aggregate, aggregate, retention.prune):
+    prune = partial(command, "ratelimit_prune")
+    for step in (prune, aggregate, aggregate, prune):
         assert report() == {"api": (192, 0, 192)}
         assert report("policy", *that_day)["api"][0] == report("subject", *that_day)["user:1"][0] == expected
         step()

@@ -92,3 +92,18 @@ def test_a_stream_that_nobody_closes_returns_its_slot(redis_site):
         eventually(lambda: Client().get("/api/plain/").status_code == 200, 3)
     """)
     assert printed.strip() == "429"
+
+
+def test_erasing_a_subject_reaches_what_other_workers_have_yet_to_write(redis_site):
+    redis_site.policies(policy("99/h", key="ip"))
+    web = redis_site.serve("gunicorn", 1)
+    redis_site.run(f"""
+        import time, urllib.request
+        from ratelimit_app.lookup.forgetting import forget
+        api.peek("api", "warm")
+        time.sleep(1.1 - time.time() % 1)  # Just after the worker's last write.
+        urllib.request.urlopen("{web.address}/api/plain/")
+        forget("ip:127.0.0.1")
+    """)
+    web.stop()
+    assert list(redis_site.report("subject")) == ["erased"]

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
+from ...runtime.limiter import limiter
 from ...usage import retention
 from ..output import progress_bar
 
@@ -11,5 +12,5 @@ class Command(BaseCommand):
 
     def handle(self, **options: Any) -> None:
         with progress_bar("Pruning", " rows") as bar:
-            logs, reports = retention.prune(bar.update)
+            logs, reports = retention.prune(limiter().catalog(), bar.update)
         self.stdout.write(f"Deleted {logs:,} log rows and {reports:,} report rows.")

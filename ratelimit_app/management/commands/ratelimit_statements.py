@@ -5,10 +5,11 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...core.clock import SECOND
 from ...lookup.filters import known_name
+from ...lookup.quotas import everyones_usage
 from ...policies.discovery import all_rules
 from ...runtime.limiter import flush_log, limiter
 from ...usage import calendar
-from ...usage.statements import Statement, all_statements, counters_of
+from ...usage.statements import Statement, counters_of
 from ..output import FORMATS, as_command_error, midnight_of, write_rows
 
 
@@ -31,6 +32,6 @@ class Command(BaseCommand):
         moment = (midnight_of(str(on)) if on else calendar.now()) * SECOND
         rows = (
             {"subject": subject, **vars(one), "start": one.start.isoformat(), "end": one.end.isoformat()}
-            for subject, one in all_statements(record, moment)
+            for subject, one in everyones_usage(record, rule, moment)
         )
         write_rows(self.stdout, format, ["subject", *(field.name for field in fields(Statement))], rows)
