@@ -61,14 +61,16 @@ URLS = """
         path("ratelimit/", include("ratelimit_app.urls")),
     ]
 """
+GUIDES = [f"how-to/{name}.md" for name in ("limit-websockets", "limit-graphql", "document-limits-in-openapi")]
 PAGES = "policy/ policy/add/ policy/by-tier/ tier/ tier/add/ tierassignment/add/ override/add/ accessrule/"
 PAGES += " subject/?subject=ip:127.0.0.1 recentusage/ dailyusage/ requestlog/ revision/ simulation/"
 
 
 def build(site):
-    """The project, from the files that docs/stack.md shows."""
+    """The project, from the files that the guides show."""
     (folder := site.folder / "shop").mkdir()
-    files = {re.match(r"# (\w+)\.py", code)[1]: code for code in examples("stack.md", "python")}
+    shown = [code for page in GUIDES for code in examples(page, "python")]
+    files = {re.match(r"# (\w+)\.py", code)[1]: code for code in shown}
     exec(files.pop("settings"), given := {})
     for name, code in (files | {"urls": dedent(URLS), "__init__": ""}).items():
         (folder / f"{name}.py").write_text(code)
@@ -85,7 +87,7 @@ def build(site):
         "SPECTACULAR_SETTINGS": given["SPECTACULAR_SETTINGS"],
         "SILENCED_SYSTEM_CHECKS": ["ratelimit_app.E007"],
     }
-    site.policies(examples("stack.md", "toml")[0] + policy("3/month"))
+    site.policies("".join(toml for page in GUIDES for toml in examples(page, "toml")) + policy("3/month"))
     site.run(STAFF + '    models.AccessRule.objects.create(subject="net:127.0.0.9/32")')
     return site.serve("uvicorn", 1, app="shop.asgi:application")
 

@@ -1,8 +1,10 @@
 """Every example in the docs runs."""
 
+import json
 import re
 import shlex
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -10,36 +12,48 @@ from celery import current_app
 from django.core.checks import run_checks
 from django.urls import path
 
-from ratelimit_app import api, conf, models
-from tests.harness.calls import command, passes, report, statuses
+from ratelimit_app import api, conf, models, signals
+from tests.harness.calls import command, passes, policy, report, statuses
 from tests.harness.docs import examples
 from tests.harness.live import ROOT
 
 from .test_simulation import line
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# These make an app of their own, and are followed on real servers, in tests/servers and tests/browser.
+ON_SERVERS = ("count-by-organisation", "count-oauth-clients", "limit-websockets", "limit-graphql")
+# These go on from another page's policy.
+POLICIES_FROM = {"invoice-for-usage": "how-to/sell-a-quota.md"}
+
+
+def other_policies(name):
+    return examples(POLICIES_FROM.get(name, "reference/policies.md"), "toml")[:1]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
 
 
 @pytest.fixture
 def follow(settings, limits, monkeypatch, own_declarations):
     """Does what a page or a section says: its Python, then its settings, then its policies."""
     current_app.tasks.pop("shop.limits.send_sms", None)
+    monkeypatch.setattr(signals.quota_nearly_used, "receivers", [])
 
     def run(page, heading=None):
         module = ModuleType("shop.limits")
         monkeypatch.setitem(sys.modules, "shop", ModuleType("shop"))
         monkeypatch.setitem(sys.modules, "shop.limits", module)
         vars(module).update(INSTALLED_APPS=[], MIDDLEWARE=[], urlpatterns=[])
-        # A page that makes an app of its own is followed on real servers, in tests/servers.
-        for code in (
-            [] if str(page).endswith(("accounts.md", "stack.md")) else examples(page, "python", heading)
-        ):
+        name = Path(page).stem
+        for code in [] if name in ON_SERVERS else examples(page, "python", heading):
             exec(code, vars(module))
             if "RATELIMIT" in vars(module):
                 settings.RATELIMIT = vars(module).pop("RATELIMIT")
-        if str(page).endswith("accounts.md"):
+        if name == "count-by-organisation":
             settings.RATELIMIT = {"KEYS": {"org": "tests.site.hooks.tenant"}}
-        for toml in examples(page, "toml", heading):
+        for toml in examples(page, "toml", heading) or other_policies(name):
             limits.policies(toml)
         return module
 
@@ -56,14 +70,14 @@ def test_the_examples_and_links_of(page, follow, member, tmp_path, monkeypatch, 
             test(request.getfixturevalue("ratelimits"), client, None)
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "policies.toml").write_text(
-        (examples(page, "toml") or examples("policies.md", "toml")[:1])[-1]
-    )
+    (tmp_path / "policies.toml").write_text((examples(page, "toml") or other_policies(page.stem))[-1])
     (tmp_path / "access.log").write_text(line())
-    for words in re.findall(r"(?m)^python manage.py (ratelimit_[^>#\n]*)", "".join(examples(page, "sh"))):
-        assert command(*shlex.split(words))
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists()
+    for arguments in re.findall(r"(?m)^python manage.py (ratelimit_[^>#\n]*)", "".join(examples(page, "sh"))):
+        assert command(*shlex.split(arguments))
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not anchor or anchor in anchors(linked)
     for source in re.findall(
         r"`((?:core|stores|http|policies|usage|runtime|callers|lookup)/\w+\.\w+)`", page.read_text()
     ):
@@ -71,11 +85,23 @@ def test_the_examples_and_links_of(page, follow, member, tmp_path, monkeypatch, 
 
 
 def test_the_reference_is_complete():
-    reference = (ROOT / "docs/settings.md").read_text()
+    reference = (ROOT / "docs/reference/settings.md").read_text()
     codes = re.findall(r"\b[EW]0\d\d\b", (ROOT / "ratelimit_app/checks.py").read_text())
     assert [name for name in [*conf.NAMES, *codes] if f"`{name}`" not in reference] == []
     commands = [file.stem for file in (ROOT / "ratelimit_app/management/commands").glob("rate*.py")]
-    assert [name for name in commands if name not in (ROOT / "docs/commands.md").read_text()] == []
+    assert [name for name in commands if name not in (ROOT / "docs/reference/commands.md").read_text()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_internals_name_every_thread():
+    source = "".join(file.read_text() for file in (ROOT / "ratelimit_app").rglob("*.py"))
+    threads = re.findall(r'Periodic\("([\w-]+)"', source)
+    assert threads
+    assert [name for name in threads if f"| `{name}` |" not in (ROOT / "docs/internals.md").read_text()] == []
 
 
 def attempts(client, count, password, address, username="sam"):
@@ -90,7 +116,7 @@ def attempts(client, count, password, address, username="sam"):
 
 
 def test_the_login_recipe(follow, client, member):
-    follow("recipes.md", "Protect a login")
+    follow("how-to/protect-a-login.md", "The policies")
     member("sam")
     assert attempts(client, 7, "guess", "192.0.2.66") == [200] * 5 + [429] * 2
     assert attempts(client, 7, "right", "192.0.2.1") == [302] * 7
@@ -99,14 +125,14 @@ def test_the_login_recipe(follow, client, member):
 
 
 def test_a_username_alone_lets_a_stranger_lock_out_its_owner(follow, client, member):
-    follow("recipes.md", "Why not the username alone")
+    follow("how-to/protect-a-login.md", "Why not the username alone")
     member("sam")
     attempts(client, 5, "guess", "192.0.2.66")
     assert attempts(client, 1, "right", "192.0.2.1") == [429]
 
 
 def test_the_plans_recipe(follow, limits, client, member):
-    shop = follow("recipes.md", "Plans with a monthly quota")
+    shop = follow("how-to/give-plans-their-limits.md", "Plans with a monthly quota")
     client.force_login(user := member())
     assert passes(client, "/api/plain/?status=500", 3, status=500) == 3
     assert passes(client, "/api/plain/?cost=1000", 1) == 1
@@ -117,7 +143,7 @@ def test_the_plans_recipe(follow, limits, client, member):
 
 
 def test_the_tenants_recipe(follow, client, member):
-    follow("recipes.md", "Tenants")
+    follow("how-to/count-by-tenant.md", "Tenants by host name")
     api.assign_tier("tenant:acme", "enterprise")
     found = [
         client.get("/api/plain/", HTTP_HOST=f"{name}.example.com")["X-RateLimit-Limit"]
@@ -127,7 +153,7 @@ def test_the_tenants_recipe(follow, client, member):
 
 
 def test_the_celery_recipe(follow, monkeypatch):
-    shop = follow("recipes.md", "Calls made by a Celery task")
+    shop = follow("how-to/limit-background-tasks.md", "Calls made by a Celery task")
     sent, retried = [], []
     shop.send_to_provider = sent.append
     monkeypatch.setattr(shop.send_sms, "retry", lambda exc, **options: retried.append(exc) or RuntimeError())
@@ -138,5 +164,28 @@ def test_the_celery_recipe(follow, monkeypatch):
 
 
 def test_a_view_written_for_django_ratelimit(follow, settings, client):
-    settings.ROOT_URLCONF = (path("", follow("migrating.md").comment),)
+    settings.ROOT_URLCONF = (path("", follow("how-to/move-from-another-limiter.md").comment),)
     assert [passes(client, "/"), passes(client, "/", method="post")] == [10, 5]
+
+
+def test_the_views_that_a_decorator_limits(follow, settings, client):
+    shop = follow("how-to/limit-a-view.md")
+    settings.ROOT_URLCONF = (
+        path("contact/", shop.Contact.as_view()),
+        *(path(f"{view.__name__}/", view) for view in (shop.signup, shop.rows, shop.search)),
+    )
+    assert passes(client, "/contact/", method="post") == 5
+    by_email = [passes(client, "/signup/", method="post", data={"email": email}) for email in "abcd"]
+    assert by_email == [3, 3, 3, 1]
+    assert client.get("/rows/?rows=200")["X-RateLimit-Remaining"] == "800"
+    assert [client.get("/search/").text for _ in range(31)][-2:] == ["Results", "Prove that you are human."]
+
+
+def test_the_headers_and_the_body_are_as_shown(limits, client):
+    limits.policies(policy(limits='{ rate = "60/m" }, { rate = "1000/day" }'))
+    (headers,), (body,) = (examples("reference/responses.md", kind) for kind in ("text", "json"))
+    shown = dict(header.split(": ") for header in headers.splitlines() if "Reset" not in header)
+    assert shown.items() <= dict(client.get("/api/plain/").headers).items()
+    limits.policies(policy("1/m"))
+    limits.advance(48)
+    assert client.get("/api/plain/").json() == json.loads(body)

@@ -238,9 +238,12 @@ def test_the_usage_endpoint_has_the_statement(limits, client):
 
 
 def test_the_recipe_from_a_webhook_to_an_invoice(limits, member, settings, client):
-    limits.policies(examples("quotas.md", "toml")[0])
+    limits.policies(examples("how-to/sell-a-quota.md", "toml")[0])
     recipe = {"__name__": "recipe"}
-    for code in examples("quotas.md", "python"):
+    for code in (
+        examples("how-to/sell-a-quota.md", "python")[0],
+        *examples("how-to/invoice-for-usage.md", "python"),
+    ):
         exec(code, recipe)
     settings.ROOT_URLCONF = (path("v1/chat/", recipe["chat"], name="chat"),)
     client.force_login(customer := member())

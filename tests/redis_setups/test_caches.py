@@ -78,7 +78,7 @@ def lone_cluster():
 def test_a_cluster_behind_one_address_enforces_the_login_recipe(settings, limits, caller, lone_cluster):
     settings.CACHES = redis_cache(lone_cluster.url)
     lone_cluster.client.flushall()
-    recipe = examples("recipes.md", "toml", "Protect a login")[0]
+    recipe = examples("how-to/protect-a-login.md", "toml")[0]
     limits.policies(
         recipe + policy("99/m", "strict", 'paths = ["/*"]', key="global", on_store_failure="closed")
     )

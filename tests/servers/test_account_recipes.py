@@ -1,4 +1,4 @@
-"""The recipes of docs/accounts.md, with their real packages, on real servers."""
+"""The guides to counting by organisation, with their real packages, on real servers."""
 
 import json
 import re
@@ -11,7 +11,10 @@ from tests.harness.live import SERVERS, start_nginx
 from tests.harness.servers import eventually
 from tests.site import settings as usual
 
-PAGE = "accounts.md"
+PAGE = "how-to/count-by-organisation.md"
+OAUTH = "Give applications the plan of their organisation"
+ON_OTHER_PAGES = {OAUTH: "how-to/count-oauth-clients.md", "django-tenants": "how-to/count-by-tenant.md"}
+PROXIES = "how-to/run-behind-a-proxy.md"
 URLS = """
     from django.urls import path
     from tests.site.views import pid, plain
@@ -101,7 +104,7 @@ def follow(site, *headings, **more):
     """Writes the files that these sections of the page show; a later one replaces all but the models."""
     files = {"urls": dedent(URLS), "models": "", "__init__": ""}
     for heading in ("The key function", *headings):
-        for code in examples(PAGE, "python", heading):
+        for code in examples(ON_OTHER_PAGES.get(heading, PAGE), "python", heading):
             name = re.match(r"# (?:shop/)?(\w+)\.py", code)[1]
             files[name] = files[name] + code if name == "models" else code
     exec(files.pop("settings"), given := {})
@@ -138,7 +141,7 @@ def check_plans(site, servers, callers):
 @pytest.mark.parametrize(
     ("headings", "apps", "credentials"),
     [
-        (["OAuth clients"], ["oauth2_provider"], OAUTH_TOKENS),
+        ([OAUTH], ["oauth2_provider"], OAUTH_TOKENS),
         (["API keys"], ["rest_framework_api_key"], API_KEYS),
         (["API keys", "A view that authenticates itself"], ["rest_framework_api_key"], SIGNED_KEYS),
     ],
@@ -156,7 +159,9 @@ def test_a_recipe(redis_site, headings, apps, credentials):
     site.settings["INSTALLED_APPS"] = [*usual.INSTALLED_APPS, *apps, "shop"]
     site.manage("migrate", "--run-syncdb")
     tiers, _, policy = examples(PAGE, "toml")[0].partition("[policies.api]")
-    policy = examples(PAGE, "toml", headings[-1]) or [f"[policies.api]{policy}"]
+    policy = examples(ON_OTHER_PAGES.get(headings[-1], PAGE), "toml", headings[-1]) or [
+        f"[policies.api]{policy}"
+    ]
     bare = (
         '[policies.bare]\npaths = ["/bare/"]\nlimits = [{ rate = "1/h" }, { tier = "free", rate = "9/h" }]\n'
     )
@@ -240,7 +245,7 @@ def test_tenants(redis_site, postgres):
 def test_nginx_that_sends_only_x_real_ip(redis_site, stack, tmp_path):
     site = redis_site
     follow(site, "API keys")
-    exec(examples("settings.md", "python", "Proxies")[1], given := {})
+    exec(examples(PROXIES, "python")[1], given := {})
     site.settings["RATELIMIT"] |= given["RATELIMIT"]
     site.settings["INSTALLED_APPS"] = [*usual.INSTALLED_APPS, "rest_framework_api_key", "shop"]
     site.manage("migrate", "--run-syncdb")
@@ -248,7 +253,7 @@ def test_nginx_that_sends_only_x_real_ip(redis_site, stack, tmp_path):
         examples(PAGE, "toml")[0] + '[policies.mine]\npaths = ["/mine/"]\nlimits = [{ rate = "7/h" }]\n'
     )
     callers = json.loads(site.run(dedent(TWO_ORGANISATIONS) + dedent(API_KEYS)))
-    (sending,) = examples("settings.md", "nginx", "Proxies")
+    (sending,) = examples(PROXIES, "nginx")
     proxies = [
         start_nginx(
             stack, tmp_path / kind, f"location / {{ proxy_pass {site.serve(kind, 1).address}; {sending} }}"

@@ -38,7 +38,7 @@ def test_the_demo(tmp_path, stack, redis, store):
         assert web.get("/api/orders/", {"Authorization": token}).status == 200
 
     if store == "embedded":
-        exec(examples("retrying.md", "python")[0], client := {})
+        exec(examples("how-to/retry-as-a-client.md", "python")[0], client := {})
         started = time.monotonic()
         assert [
             client["http"].request("GET", f"{web.address}/try/token_bucket/").status for _ in range(7)
