@@ -122,7 +122,8 @@ class HeldPermit:
     def __init__(
         self, policy: str, subject: Subject, cost: GivenCost, tier: str | None, timeout: float
     ) -> None:
-        self._wanted = (policy, subject, cost, tier, True)  # The last says that it holds slots.
+        self._policy = policy
+        self._wanted = (policy, subject, cost, tier)
         self._timeout = timeout
         self._permit: Permit | None = None
 
@@ -131,7 +132,7 @@ class HeldPermit:
         checked = checked_cost(cost)
         if self._permit:
             self._permit.set_true_cost(checked)
-            report_unnamed_units(checked, self._permit.claims, self._wanted[0])
+            report_unnamed_units(checked, self._permit.claims, self._policy)
         elif config().ENABLED:
             raise RuntimeError("set_cost belongs inside the permit's `with` block.")
 
@@ -139,7 +140,7 @@ class HeldPermit:
         if config().ENABLED:
             permit = self._open()
             try:
-                acquire_within(self._timeout, permit, lambda: _claims(limiter().catalog(), *self._wanted))
+                acquire_within(self._timeout, permit, self._claims)
                 self._admit(permit)
             except BaseException:
                 self.__exit__(None, None, None)
@@ -150,7 +151,7 @@ class HeldPermit:
         if config().ENABLED:
             permit = self._open()
             try:
-                await aacquire_within(self._timeout, permit, lambda: _aclaims(*self._wanted))
+                await aacquire_within(self._timeout, permit, self._aclaims)
                 self._admit(permit)
             except BaseException:
                 await self.__aexit__(None, None, None)
@@ -168,6 +169,12 @@ class HeldPermit:
         permit, self._permit = self._permit, None
         if permit:
             await permit.arelease()
+
+    def _claims(self) -> list[Claim]:
+        return _claims(limiter().catalog(), *self._wanted, holds_slots=True)
+
+    async def _aclaims(self) -> list[Claim]:
+        return await _aclaims(*self._wanted, holds_slots=True)
 
     def _open(self) -> Permit:
         if self._permit:
@@ -237,13 +244,12 @@ def record(
     if not config().ENABLED:
         return True
     catalog = limiter().catalog()
-    claims = [
-        claim.replace(counters=catalog.counters(claim.rule, claim.subject, claim.tier))
-        if claim.denied
-        else claim
-        for claim in _claims(catalog, policy, subject, cost, tier)
-        if not claim.rule.trial_of
-    ]
+    claims = []
+    for claim in _claims(catalog, policy, subject, cost, tier):
+        if claim.denied:  # What has happened is owed, even by a subject that is blocked by now.
+            claim = claim.replace(counters=catalog.counters(claim.rule, claim.subject, claim.tier))
+        if not claim.rule.trial_of:
+            claims.append(claim)
     counted = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
     # Its key must not be used up for nothing.
     if claims and counted.isdisjoint(as_table(checked_cost(cost))):

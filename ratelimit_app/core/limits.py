@@ -13,6 +13,7 @@ BUCKETS = ("token_bucket", "leaky_bucket")
 ANY_OVERAGE = 2**50  # Beyond any use, and still exact in the store.
 MAX_IN_FLIGHT = 100_000
 MAX_WAIT_SECONDS = 30
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,3}(,[0-9]{3}){1,4}|[0-9]{1,13}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,10 +119,10 @@ class Limit:
 
     def fields(self) -> dict[str, str | int]:
         """What `parse` takes to make this limit again."""
-        rate = self.rate.text if self.rate else "unlimited" if self.unlimited else ""
+        rate = self.rate.text if self.rate else ""
         named = {
             "tier": self.tier,
-            "rate": rate,
+            "rate": "unlimited" if self.unlimited else rate,
             "algorithm": self.algorithm,
             "burst": self.burst,
             "in_flight": self.in_flight,
@@ -133,15 +134,14 @@ class Limit:
 
 def _overage(typed: int | str | None) -> int | None:
     text = "" if typed is None else str(typed).strip().lower()
-    if text in ("", "unlimited"):
-        return ANY_OVERAGE if text else None
-    if (
-        not re.fullmatch(r"[0-9]{1,3}(,[0-9]{3}){1,4}|[0-9]{1,13}", text)
-        or int(text.replace(",", "")) > MAX_AMOUNT
-    ):
-        template = gettext_noop("%(value)s is not a whole number up to a trillion, nor unlimited.")
-        raise InvalidPolicy("overage", template, value=shown(typed))
-    return int(text.replace(",", ""))
+    if not text:
+        return None
+    if text == "unlimited":
+        return ANY_OVERAGE
+    if _WHOLE_NUMBER.fullmatch(text) and (amount := int(text.replace(",", ""))) <= MAX_AMOUNT:
+        return amount
+    template = gettext_noop("%(value)s is not a whole number up to a trillion, nor unlimited.")
+    raise InvalidPolicy("overage", template, value=shown(typed))
 
 
 def longest_queue(rate: Rate) -> int:

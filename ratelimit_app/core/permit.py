@@ -96,7 +96,8 @@ class Permit:
 
     def set_true_cost(self, cost: Cost, policies: Iterable[str | None] = (None,)) -> None:
         """To be settled at the release. None stands for every policy that is not named."""
-        names = [one for name in policies for one in (name, name and trial_name(name))]
+        names = list(policies)
+        names += [trial_name(name) for name in names if name]
         amounts = {(name, unit): amount for name in names for unit, amount in as_table(cost).items()}
         self._true_costs = {**(self._true_costs or {}), **amounts}
 
@@ -111,12 +112,10 @@ class Permit:
     def release(self, ending: Ending = _WITHOUT_STATUS) -> None:
         """Settle what is owed, return the slots and report the use."""
         adjustments = self._end(ending)
-        if self.refused_claims and (
-            charges := second_opinion(self.decision, self.refused_claims, self.readings)
-        ):
+        if self.refused_claims and (charges := self._second_opinion()):
             adjustments += self._note_trials(self._engine.decide(charges).readings, self.decision.readings)
         if adjustments:
-            self._show(self._engine.settle(adjustments))
+            self._show_settlement(self._engine.settle(adjustments))
         # Only now, or the record could be ahead of the store, and be taken for usage that it had lost.
         if self._journal and self._journal.record(self):
             self._journal.announce(self)
@@ -124,13 +123,11 @@ class Permit:
     async def arelease(self, ending: Ending = _WITHOUT_STATUS) -> None:
         try:
             adjustments = self._end(ending)
-            if self.refused_claims and (
-                charges := second_opinion(self.decision, self.refused_claims, self.readings)
-            ):
+            if self.refused_claims and (charges := self._second_opinion()):
                 tried = await self._engine.adecide(charges)
                 adjustments += self._note_trials(tried.readings, self.decision.readings)
             if adjustments:
-                self._show(await self._engine.asettle(adjustments))
+                self._show_settlement(await self._engine.asettle(adjustments))
         finally:  # A disconnect can cancel the wait.
             should_announce = self._journal and self._journal.record(self)
         if self._journal and should_announce:
@@ -202,6 +199,9 @@ class Permit:
                 return False
         return self.decision.allowed and not self._true_costs
 
+    def _second_opinion(self) -> list[Charge]:
+        return second_opinion(self.decision, self.refused_claims, self.readings)
+
     def _note_trials(self, tried: Sequence[Reading], real: Sequence[Reading]) -> list[Charge]:
         """Returns the adjustments that give a trial's new windows the usage so far."""
         opened = openings(tried, real)
@@ -210,12 +210,13 @@ class Permit:
         self._objecting_trials |= {reading.charge.counter.policy.name for reading in objecting}
         return [reading.adjustment(used) for reading, used in opened]
 
-    def _show(self, settled: Sequence[Reading]) -> None:
+    def _show_settlement(self, settled: Sequence[Reading]) -> None:
         """Make the admission say what remains after the settlement. A slot shows as it was while held."""
         if self.decision.allowed and not self._owes_what_it_paid():
-            latest = {
-                one.charge.key: one for one in settled if one.now and one.charge.counter.algorithm.counts_cost
-            }
+            latest = {}
+            for reading in settled:
+                if reading.now and reading.charge.counter.algorithm.counts_cost:
+                    latest[reading.charge.key] = reading
             readings = [latest.get(reading.charge.key, reading) for reading in self.readings]
             self.decision = judge(readings).replace(delay=self.decision.delay)
 

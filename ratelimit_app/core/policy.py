@@ -98,11 +98,8 @@ class Policy:
         """Everything but the name and the limits, as models and files hold it."""
         values = {name: getattr(self, name) for name in SETTINGS}
         lists = {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
-        return (
-            values
-            | lists
-            | {"cost": as_plain(self.cost), "costs": {name: as_plain(cost) for name, cost in self.costs}}
-        )
+        costs = {view: as_plain(cost) for view, cost in self.costs}
+        return {**values, **lists, "cost": as_plain(self.cost), "costs": costs}
 
 
 SETTINGS = tuple(
@@ -155,7 +152,8 @@ def _tidy_cost(field: str, cost: object) -> object:
 
 
 def _check_cost(field: str, cost: Cost) -> None:
-    for _unit, amount in cost if isinstance(cost, tuple) else [("", cost)]:
+    amounts = dict(cost).values() if isinstance(cost, tuple) else [cost]
+    for amount in amounts:
         require_number(field, amount, 0, MAX_AMOUNT)
 
 

@@ -17,6 +17,7 @@ from .terms import NO_TERMS, Terms, overridden
 from .values import Value
 
 _MAX_PLANS = 2000
+_NOTHING_FITS = -1  # The room of a zero rate, which refuses even a cost of 0.
 _ONCE_A_SLIDING_COUNTER = 10_000  # Release 1.0.0 kept the usage of larger limits in a sliding counter.
 
 
@@ -36,7 +37,8 @@ class Rule:
         self.covers_all = policy.mode != "off" and not policy.methods and not policy.exclude
         self.tiers = frozenset(limit.tier for limit in policy.limits if limit.tier)
         self.units = tuple(sorted({limit.unit for limit in policy.limits} - {REQUESTS}))
-        self.months = {one.period.months for one in policy.limits if one.is_quota and one.period} - {0}
+        quota_periods = [limit.period for limit in policy.limits if limit.is_quota and limit.period]
+        self.months = {period.months for period in quota_periods if period.months}  # Its quotas' lengths.
         self._days = Windows(Period(DAY), zone)
         self._plans: dict[object, tuple[Counter, ...]] = {}
 
@@ -95,6 +97,7 @@ class Rule:
     def _counter(self, limit: Limit, limits: list[Limit], renews: date | None) -> Counter:
         algorithm, period = ALGORITHMS[limit.algorithm], limit.period or Period(LEASE_SECONDS)
         amount = limit.rate.amount if limit.rate else limit.in_flight or 0
+        capacity = limit.burst or amount + (limit.overage or 0)
         unit = "" if limit.unit == REQUESTS else f"/{limit.unit}"
         counter = Counter(
             policy=self.policy,
@@ -105,7 +108,7 @@ class Rule:
             days=self._days,
             is_on_trial=bool(self.trial_of),
             amount=amount,
-            room=limit.burst or amount + (limit.overage or 0) or -1,
+            room=capacity or _NOTHING_FITS,
             name=f"{self.policy.record}:{algorithm.name}:{period.code if limit.rate else ''}{unit}",
             label=self._label(limit, limits),
             role=SHADOW if self.is_shadow else ENFORCED,
@@ -159,12 +162,13 @@ class _TrialRule(Rule):
 
     def _plan(self, tier: str, terms: Terms) -> tuple[Counter, ...]:
         real = {counter.name for counter in self._real.counters(tier, terms)}
-        return tuple(
-            replace(one, name=f"{one.name}:{self._code}", stands_for=one.name, predecessor=None)
-            if one.name in real or one.algorithm.is_penalty
-            else one
-            for one in super()._plan(tier, terms)
-        )
+        counters = []
+        for counter in super()._plan(tier, terms):
+            if counter.name in real or counter.algorithm.is_penalty:
+                own_name = f"{counter.name}:{self._code}"
+                counter = replace(counter, name=own_name, stands_for=counter.name, predecessor=None)
+            counters.append(counter)
+        return tuple(counters)
 
 
 class Claim(Value, frozen=True):

@@ -11,17 +11,12 @@ from .rules import Claim, without_slots
 def second_opinion(refusal: Decision, claims: Sequence[Claim], earlier: Sequence[Reading]) -> list[Charge]:
     """A use that only the limits under trial refused might pass their trials, so it is put to those alone."""
     trials = [claim for claim in claims if claim.rule.trial_of]
-    if (
-        not trials
-        or refusal.unavailable
-        or not {claim.rule.trial_of for claim in trials}.issuperset(refusal.violated)
-    ):
+    under_trial = {claim.rule.trial_of for claim in trials}
+    if not trials or refusal.unavailable or not under_trial.issuperset(refusal.violated):
         return []
-    charges = [
-        one
-        for claim in trials
-        for one in charges_for(without_slots(claim.counters), claim.subject, claim.cost)
-    ]
+    charges = []
+    for claim in trials:
+        charges += charges_for(without_slots(claim.counters), claim.subject, claim.cost)
     return once_each(charges, earlier)
 
 
@@ -33,10 +28,8 @@ def openings(tried: Sequence[Reading], real: Sequence[Reading]) -> list[tuple[Re
         is_new = reading.taken and not reading.used and reading.details[1] == reading.now
         if counter.stands_for and counter.algorithm.follows_calendar and is_new:
             for other in real:
-                if other.used and (other.charge.counter.name, other.charge.subject) == (
-                    counter.stands_for,
-                    subject,
-                ):
+                stands_for_it = other.charge.counter.name == counter.stands_for
+                if other.used and stands_for_it and other.charge.subject == subject:
                     found.append((reading, other.used))
                     break
     return found

@@ -116,8 +116,11 @@ def _add_x_headers(
 @lru_cache(maxsize=256)
 def _x_names(unit: str) -> tuple[str, ...]:
     """Each of the three in lower case, and as it is sent. With no unit, they are for the tightest limit."""
-    suffix = unit and "-" + unit.replace("_", "-").title()
-    return tuple(spelling for name in _X_NAMES for spelling in ((name + suffix).lower(), name + suffix))
+    suffix = f"-{unit.replace('_', '-').title()}" if unit else ""
+    spellings: list[str] = []
+    for name in _X_NAMES:
+        spellings += [(name + suffix).lower(), name + suffix]
+    return tuple(spellings)
 
 
 class Limits(NamedTuple):

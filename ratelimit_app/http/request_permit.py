@@ -93,7 +93,8 @@ class RequestPermit(Permit):
         deferred, self.deferred = self.deferred, ()
         rules: tuple[RequestRule, ...] = ()
         for waiting in deferred:
-            if rule := waiting if isinstance(waiting, RequestRule) else waiting(request):
+            rule = waiting if isinstance(waiting, RequestRule) else waiting(request)
+            if rule:
                 rules += (rule,)
         return rules
 

@@ -13,7 +13,7 @@ from redis.connection import parse_url
 from redis.exceptions import RedisClusterException
 
 from .base import StoreError
-from .redis import ScriptStore, Words
+from .redis import Arguments, ScriptStore
 from .redis_connections import Connections, Options, as_store_error, connection_options, direct_pool
 
 
@@ -54,11 +54,11 @@ class ClusterStore(ScriptStore):
             self._nodes[node] = Connections(direct_pool(self._url(node), self._timeout, self._options))
         return self._nodes[node]
 
-    def recover(self, error: ReplyError, words: Words) -> object:
+    def recover(self, error: ReplyError, arguments: Arguments) -> object:
         if not str(error).startswith(("MOVED", "ASK", "TRYAGAIN")):
-            return super().recover(error, words)
+            return super().recover(error, arguments)
         with _failing_as_a_store():
-            return self._cluster().execute_command(*words)
+            return self._cluster().execute_command(*arguments)
 
     def mend(self) -> None:
         self.close()

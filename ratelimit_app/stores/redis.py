@@ -24,8 +24,8 @@ _TIME, _READING = struct.Struct("<q"), struct.Struct("<5q??")
 _ATTEMPTS = 4
 _MOST_COMMANDS = 4096
 
-Words = tuple[bytes | str | int, ...]
-pack_command = cast(Callable[[Words], bytes], hiredis.pack_command)  # Its stub allows only one word.
+Arguments = tuple[bytes | str | int, ...]  # Of a command, its name included.
+pack_command = cast(Callable[[Arguments], bytes], hiredis.pack_command)  # Its stub allows only one argument.
 
 
 class ScriptStore(Store):
@@ -46,7 +46,7 @@ class ScriptStore(Store):
     def connections_for(self, key: str) -> Connections:
         """To the server that holds a key, given with its prefix. Raises StoreError."""
 
-    def recover(self, error: ReplyError, words: Words) -> object:
+    def recover(self, error: ReplyError, arguments: Arguments) -> object:
         """Get a reply for a command that was turned away."""
         if str(error).startswith("CROSSSLOT"):
             self.splits_subjects = True
@@ -98,7 +98,7 @@ class ScriptStore(Store):
             offset += _READING.size
         return readings
 
-    def words(self, operation: int, charges: Sequence[Charge]) -> Words:
+    def arguments(self, operation: int, charges: Sequence[Charge]) -> Arguments:
         keys = []
         packed = _HEAD.pack(operation, self.clock() if self.clock else 0)
         for charge in charges:
@@ -114,27 +114,27 @@ class ScriptStore(Store):
         return (self._recent_command if can_recur else self._pack)(operation, *charges)
 
     def _pack(self, operation: int, *charges: Charge) -> bytes:
-        return pack_command(self.words(operation, charges))
+        return pack_command(self.arguments(operation, charges))
 
     def _try_again(self, operation: int, charges: Sequence[Charge], reply: object) -> list[Reading]:
         """Only for a call that wrote nothing: no script yet, the wrong window, or the wrong shard."""
         if isinstance(reply, StoreError):
             raise reply
         for _ in range(_ATTEMPTS):
-            words = ("EVAL", self._script, *self.words(operation, charges)[2:])
+            arguments = ("EVAL", self._script, *self.arguments(operation, charges)[2:])
             if isinstance(reply, ReplyError) and not str(reply).startswith("NOSCRIPT"):
-                reply = self.recover(reply, words)
+                reply = self.recover(reply, arguments)
             else:
-                reply = self._ask(charges[0].key, words)
+                reply = self._ask(charges[0].key, arguments)
             if readings := self.readings(charges, reply):
                 return readings
         raise StoreError("the server's clock does not settle")
 
-    def _ask(self, key: str, words: Words) -> object:
-        (reply,) = self.connections_for(self.prefix + key).send(pack_command(words), 1)
+    def _ask(self, key: str, arguments: Arguments) -> object:
+        (reply,) = self.connections_for(self.prefix + key).send(pack_command(arguments), 1)
         if isinstance(reply, StoreError):
             raise reply
-        return self.recover(reply, words) if isinstance(reply, ReplyError) else reply
+        return self.recover(reply, arguments) if isinstance(reply, ReplyError) else reply
 
 
 class RedisStore(ScriptStore):

@@ -34,7 +34,8 @@ class Record(Value, frozen=True):
         method = self.method if self.method in METHODS or self.method == "" else "OTHER"
         ended = self.ended_at // SECOND
         # By the store's clock where it can be, so that the log and the counters agree on the day.
-        began = (use.readings and use.readings[0].now // SECOND) or ended
+        admitted_at = use.readings[0].now if use.readings else 0
+        began = admitted_at // SECOND or ended
         event = Event(began, route, self.view, method, use.ending.status, verdicts)
         if began == ended or not any(map(_owes_more, verdicts)) or ended < calendar.day_of(began)[1]:
             return (event,)

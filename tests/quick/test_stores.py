@@ -217,6 +217,6 @@ def test_the_script_runs_on_lua_5_4(redis, monkeypatch):
         for seconds in (0, 0.3333, 2.5, 9.01, 86_400 * 29.7):
             desk.at(seconds)
             charges = charges_for(rule(limit).counters(""), "a", 10**11 if "month" in limit[0] else 1)
-            *keys, packed = desk.store.words(DECIDE, charges)[3:]
+            *keys, packed = desk.store.arguments(DECIDE, charges)[3:]
             names[b"KEYS"], names[b"ARGV"] = lua.table(*map(str.encode, keys)), lua.table(packed)
             assert desk.store.readings(charges, lua.execute(script)) == python.run(DECIDE, charges)

@@ -32,10 +32,13 @@ class TokenBucket(Algorithm):
                 return state
             borrowed, progress = divmod(progress - part, charge.counter.span)
             cost += refilled - borrowed
-        return (at, used + cost, progress, born, at) if used + cost > 0 else (at, 0, 0, born, at)
+        if used + cost <= 0:
+            return at, 0, 0, born, at
+        return at, used + cost, progress, born, at
 
     def expiry(self, state: State, counter: Counter) -> int:
-        return state[0] + min(_LONGEST_LIFE, time_to_refill(state[1], state[2], counter))
+        at, used, progress, _born, _changed = state
+        return at + min(_LONGEST_LIFE, time_to_refill(used, progress, counter))
 
     def reset_at(self, reading: Reading) -> int:
         progress, _born = reading.details
