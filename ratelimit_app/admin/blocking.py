@@ -52,22 +52,18 @@ class BlockForm(forms.Form):
     )
 
 
-def lock_out(request: HttpRequest, target: str) -> str:
+def why_not_blocked(request: HttpRequest, target: str) -> str:
     """Why a deny entry for the target must not be saved by this person, if so."""
     if target == user_subject(request.user.pk):
         return gettext("That is you. You cannot block yourself.")
     address = client_address(request)
-    if (
-        target.startswith(NETWORK)
-        and address
-        and any(Networks.of([target.removeprefix(NETWORK)]).find(address))
-    ):
-        return gettext("Your own address is in that network, so you could not sign in again to undo it.")
-    return (
-        gettext("That would block every request that a policy counts as global, yours too.")
-        if target == "global"
-        else ""
-    )
+    if target.startswith(NETWORK) and address:
+        network = Networks.of([target.removeprefix(NETWORK)])
+        if any(network.find(address)):
+            return gettext("Your own address is in that network, so you could not sign in again to undo it.")
+    if target == "global":
+        return gettext("That would block every request that a policy counts as global, yours too.")
+    return ""
 
 
 class Blocking(BaseAdmin):
@@ -78,19 +74,20 @@ class Blocking(BaseAdmin):
         if target.startswith(NETWORK) and not network_subject(target):
             return HttpResponseBadRequest(gettext("That is not a network."))
         name = names_of([target]).get(target, target.removeprefix(NETWORK))
-        back = (
-            self.url("recentusage_changelist")
-            if "now" in request.GET
-            else self.url("subject_changelist", subject=subject)
-        )
+        if "now" in request.GET:
+            back = self.url("recentusage_changelist")
+        else:
+            back = self.url("subject_changelist", subject=subject)
         form = BlockForm(request.POST if "_confirmed" in request.POST else None)
         with history.editing(Source.ADMIN, request.user.get_username(), only=()):
             entry = rows(models.AccessRule).filter(subject=target).first()
-            entry = entry if entry and unexpired(entry.until) else None
-            if problem := lock_out(request, target) or _may_not_replace(request, entry):
+            if entry and not unexpired(entry.until):
+                entry = None
+            if problem := why_not_blocked(request, target) or _may_not_replace(request, entry):
                 self.message_user(request, problem, messages.ERROR)
                 return redirect(back)
-            token = confirmation([target, repr(entry and (entry.action, entry.until, entry.note))])
+            replaced = (entry.action, entry.until, entry.note) if entry else None
+            token = confirmation([target, repr(replaced)])
             if entry and form.is_valid() and _is_from_first_click(entry, form):
                 return redirect(back)
             if form.is_valid() and request.POST["_confirmed"] == token:
@@ -112,7 +109,10 @@ class Blocking(BaseAdmin):
         fields = {"action": DENY, "until": until, "note": form.cleaned_data["note"]}
         entry, created = rows(models.AccessRule).update_or_create(subject=target, defaults=fields)
         entry.subject_name = name
-        (self.log_addition if created else self.log_change)(request, entry, gettext("Blocked."))
+        if created:
+            self.log_addition(request, entry, gettext("Blocked."))
+        else:
+            self.log_change(request, entry, gettext("Blocked."))
         self.message_user(request, gettext("Blocked %s") % name, messages.SUCCESS)
 
 
@@ -120,7 +120,10 @@ def _is_from_first_click(entry: models.AccessRule, form: BlockForm) -> bool:
     seconds = form.cleaned_data["seconds"]
     if (entry.action, entry.note) != (DENY, form.cleaned_data["note"]):
         return False
-    return abs((entry.until - _now()).total_seconds() - seconds) < 60 if entry.until else not seconds
+    if not entry.until:
+        return not seconds
+    seconds_left = (entry.until - _now()).total_seconds()
+    return abs(seconds_left - seconds) < 60
 
 
 def _now() -> datetime:
@@ -136,25 +139,26 @@ def _may_not_replace(request: HttpRequest, entry: models.AccessRule | None) -> s
 
 def _notes(target: str, entry: models.AccessRule | None) -> list[str]:
     notes = []
-    if entry:
-        replaced = gettext("It is exempt by an allow entry, which this replaces.")
-        notes.append(
-            replaced if entry.action == ALLOW else gettext("It is blocked already. This sets a new end.")
-        )
+    if entry and entry.action == ALLOW:
+        notes.append(gettext("It is exempt by an allow entry, which this replaces."))
+    elif entry:
+        notes.append(gettext("It is blocked already. This sets a new end."))
     if target.startswith(NETWORK):
-        allowed = (
-            rows(models.AccessRule).filter(subject__startswith=NETWORK, action=ALLOW).exclude(subject=target)
-        )
-        if inside := [
-            one.subject.removeprefix(NETWORK)
-            for one in allowed
-            if unexpired(one.until) and _is_inside(one.subject, target)
-        ]:
+        if exempt := _exempt_networks_inside(target):
             notes.append(
-                gettext("These stay exempt, by their own entries: %s.") % ", ".join(inside[:_LISTED])
+                gettext("These stay exempt, by their own entries: %s.") % ", ".join(exempt[:_LISTED])
             )
         notes.append(gettext("It stops every request from there, signed in or not, on any page."))
     return notes
+
+
+def _exempt_networks_inside(target: str) -> list[str]:
+    allowed = rows(models.AccessRule).filter(subject__startswith=NETWORK, action=ALLOW)
+    return [
+        entry.subject.removeprefix(NETWORK)
+        for entry in allowed.exclude(subject=target)
+        if unexpired(entry.until) and _is_inside(entry.subject, target)
+    ]
 
 
 def _hits(target: str) -> dict[str, object] | None:
@@ -163,21 +167,33 @@ def _hits(target: str) -> dict[str, object] | None:
         return None
     since = calendar.now() - _LOOK_BACK
     if target.startswith(NETWORK):
-        network = ip_network(target.removeprefix(NETWORK))
-        whole_parts = str(network.network_address).split(".")[: min(3, network.prefixlen // 8)]
-        start = "".join(f"{part}." for part in whole_parts) if network.version == 4 else ""
-        found = recent.by_subject(
-            since, Q(subject__contains=f"ip:{start}") | Q(subject__contains=f"network:{start}")
-        )
-        found = {one: it for one, it in found.items() if _is_inside(recent.address_in(one) or "", target)}
+        by_subject = _traffic_in_network(target, since)
     else:
-        found = recent.by_subject(since, Q(subject=target) | holding(target))
-    names = names_of(list(found)[:_LISTED])
-    listed = [(names.get(subject, subject), traffic) for subject, traffic in list(found.items())[:_LISTED]]
+        by_subject = recent.by_subject(since, Q(subject=target) | holding(target))
+    busiest = list(by_subject)[:_LISTED]
+    names = names_of(busiest)
     return {
-        "count": len(found),
-        "listed": listed,
-        "allowed": sum(traffic.allowed for traffic in found.values()),
+        "count": len(by_subject),
+        "listed": [(names.get(subject, subject), by_subject[subject]) for subject in busiest],
+        "allowed": sum(traffic.allowed for traffic in by_subject.values()),
+    }
+
+
+def _traffic_in_network(target: str, since: int) -> dict[str, recent.Traffic]:
+    """The database can only compare text, so it narrows by the leading octets and the rest is done here."""
+    network = ip_network(target.removeprefix(NETWORK))
+    start = ""
+    if network.version == 4:
+        octets = str(network.network_address).split(".")
+        whole_octets = min(3, network.prefixlen // 8)
+        start = "".join(f"{octet}." for octet in octets[:whole_octets])
+    nearby = recent.by_subject(
+        since, Q(subject__contains=f"ip:{start}") | Q(subject__contains=f"network:{start}")
+    )
+    return {
+        subject: traffic
+        for subject, traffic in nearby.items()
+        if _is_inside(recent.address_in(subject) or "", target)
     }
 
 

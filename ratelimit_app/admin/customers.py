@@ -4,11 +4,13 @@ from datetime import datetime
 from ipaddress import ip_network
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
-from django.db.models import Q, QuerySet
+from django.db.models import ForeignKey, Q, QuerySet
 from django.db.models.functions import Lower
-from django.http import HttpRequest, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -30,8 +32,8 @@ from ..policies.access import DENY
 from ..policies.customers import override_limit, unexpired
 from ..policies.descriptions import in_words
 from ..runtime.limiter import limiter
-from .base import NamesSubjects, named
-from .blocking import lock_out
+from .base import NamesSubjects, SubjectRow, add_subject_name
+from .blocking import why_not_blocked
 from .editing import EditingAdmin, ReviewedForm
 from .notices import when
 from .policy_forms import LimitFieldsForm, error_text
@@ -54,14 +56,22 @@ class ExpiringForm(ReviewedForm):
 
     def clean(self) -> None:
         super().clean()  # Without it, Django skips the uniqueness checks.
-        for fields in self.unique_by if not self.instance.pk else ():
-            if all(values := [self.cleaned_data.get(name) for name in fields]):
-                same = type(self.instance).objects.filter(**dict(zip(fields, values, strict=True))).first()
-                if same and not unexpired(same.until):
-                    self.instance = same
+        if not self.instance.pk:
+            self._take_over_ended_row()
+
+    def _take_over_ended_row(self) -> None:
+        for fields in self.unique_by:
+            typed = {name: self.cleaned_data.get(name) for name in fields}
+            if not all(typed.values()):
+                continue
+            existing = type(self.instance).objects.filter(**typed).first()
+            if existing and not unexpired(existing.until):
+                self.instance = existing
 
 
-class CustomerAdmin(NamesSubjects, EditingAdmin):
+class CustomerAdmin(NamesSubjects, EditingAdmin[ReviewedForm]):
+    """An admin for rows that are about one subject and can end."""
+
     search_fields = ["subject"]
     search_help_text = _("Part of a name or a subject, an address, or an API key.")
     show_full_result_count = False
@@ -71,13 +81,13 @@ class CustomerAdmin(NamesSubjects, EditingAdmin):
         if row.until is None:
             return None
         moment = when(int(row.until.timestamp()))
-        return (
-            moment
-            if unexpired(row.until)
-            else format_html('<s>{}</s> <span class="rl-tag">{}</span>', moment, _("ended"))
-        )
+        if unexpired(row.until):
+            return moment
+        return format_html('<s>{}</s> <span class="rl-tag">{}</span>', moment, _("ended"))
 
-    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Expiring], search_term: str
+    ) -> tuple[QuerySet[Expiring], bool]:
         if not (text := "".join(filter(str.isprintable, search_term)).strip()):
             return queryset, False
         subjects = [*subjects_named(text), *subjects_with_name(text), *_networks_holding(text)]
@@ -90,21 +100,23 @@ class CustomerAdmin(NamesSubjects, EditingAdmin):
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
+    ) -> HttpResponse:
         if (row := context["original"]) and not unexpired(row.until):
             context["notices"] = [gettext("This has ended, and does nothing unless you give it a new end.")]
         return super().render_change_form(request, context, *args, **kwargs)
 
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        is_unheard_of = (
-            obj.subject and not obj.subject.startswith(NETWORK) and not has_known_kind(obj.subject)
-        )
-        if is_unheard_of and not is_known(obj.subject):
+    def save_model(self, request: HttpRequest, obj: SubjectRow, form: ReviewedForm, change: bool) -> None:
+        if obj.subject and _is_unheard_of(obj.subject):
             message = gettext(
                 "Nothing has been counted as “%s”. This applies only if your code passes that subject."
             )
             self.message_user(request, message % obj.subject, messages.WARNING)
-        super().save_model(request, named(obj), form, change)
+        add_subject_name(obj)
+        super().save_model(request, obj, form, change)
+
+
+def _is_unheard_of(subject: str) -> bool:
+    return not (subject.startswith(NETWORK) or has_known_kind(subject) or is_known(subject))
 
 
 def _networks_holding(text: str) -> list[str]:
@@ -115,6 +127,8 @@ def _networks_holding(text: str) -> list[str]:
 
 
 class AssignmentForm(ExpiringForm):
+    """Puts a subject or a group in a tier."""
+
     subject = SubjectField(required=False)
     unique_by = (("subject",), ("group", "tier"))
 
@@ -125,6 +139,8 @@ class AssignmentForm(ExpiringForm):
 
 
 class AssignmentAdmin(CustomerAdmin):
+    """The pages for tier assignments."""
+
     form = AssignmentForm
     fields = ["subject", "group", "tier", "until", "renews"]
     list_display = ["who", "group", "tier", "ends", "renews"]
@@ -132,18 +148,22 @@ class AssignmentAdmin(CustomerAdmin):
     list_select_related = ["group", "tier"]
     list_filter = ["tier"]
 
-    def save_model(self, request: HttpRequest, obj: models.TierAssignment, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: SubjectRow, form: ReviewedForm, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.subject and "renews" in form.changed_data:
             quotas.follow_renewal(obj.subject)
 
-    def formfield_for_foreignkey(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+    def formfield_for_foreignkey(
+        self, db_field: ForeignKey, request: HttpRequest, **kwargs: Any
+    ) -> forms.ModelChoiceField | None:
         if db_field.name == "tier":
             kwargs["queryset"] = models.Tier.objects.exclude(name=ANONYMOUS)
         return super().formfield_for_foreignkey(db_field, request, **kwargs)
 
 
 class OverrideForm(LimitFieldsForm, ExpiringForm):
+    """One subject's own limit in one policy."""
+
     unique_by = ()
     subject = SubjectField()
 
@@ -164,24 +184,21 @@ class OverrideForm(LimitFieldsForm, ExpiringForm):
         subject, policy = self.cleaned_data.get("subject"), self.cleaned_data.get("policy")
         if not (self.limit and subject and policy):
             return
-        rule = limiter().catalog().snapshot.rules.get(policy.name)
-        is_routed = rule and (rule.policy.paths or rule.policy.views)  # Code can pass any subject.
-        if rule and is_routed and rule.policy.key and not _sees(rule.policy.key, subject):
-            message = _("This policy counts by %s, so it never sees that subject.") % " + ".join(
-                rule.policy.key
-            )
-            raise ValidationError({"subject": message})
-        if rule and self.limit.unit not in (REQUESTS, *rule.units):
-            raise ValidationError({"unit": _("No limit of this policy counts that unit.")})
-        for other in _other_overrides(subject, policy, self.instance.pk):
-            if (other.period, other.unlimited, other.unit) == (
-                self.limit.period,
-                self.limit.unlimited,
-                self.limit.unit,
-            ):
-                raise ValidationError(
-                    _("This subject already has an override of that period in this policy.")
-                )
+        if rule := limiter().catalog().snapshot.rules.get(policy.name):
+            keys = rule.policy.key
+            is_routed = rule.policy.paths or rule.policy.views  # Code can pass any subject.
+            if is_routed and keys and not _sees(keys, subject):
+                message = _("This policy counts by %s, so it never sees that subject.") % " + ".join(keys)
+                raise ValidationError({"subject": message})
+            if self.limit.unit not in (REQUESTS, *rule.units):
+                raise ValidationError({"unit": _("No limit of this policy counts that unit.")})
+        others = _other_overrides(subject, policy, self.instance.pk)
+        if any(_replace_the_same_limit(other, self.limit) for other in others):
+            raise ValidationError(_("This subject already has an override of that period in this policy."))
+
+
+def _replace_the_same_limit(first: Limit, second: Limit) -> bool:
+    return first.period == second.period and first.unlimited == second.unlimited and first.unit == second.unit
 
 
 def _sees(keys: tuple[str, ...], subject: str) -> bool:
@@ -190,55 +207,60 @@ def _sees(keys: tuple[str, ...], subject: str) -> bool:
     return is_a_part or can_count(keys, subject)
 
 
-def _other_overrides(subject: str, policy: models.Policy, own_id: Any) -> list[Limit]:
-    others = policy.overrides.filter(subject=subject).exclude(pk=own_id).order_by("id")
-    saved = others.values_list("until", *LIMIT_FIELDS)
-    live = (fields for until, *fields in saved if unexpired(until))
-    return [limit for fields in live if (limit := override_limit(*fields))]
+def _other_overrides(subject: str, policy: models.Policy, own_id: int | None) -> list[Limit]:
+    others = policy.overrides.filter(subject=subject).order_by("id")
+    if own_id is not None:
+        others = others.exclude(pk=own_id)
+    limits = []
+    for until, *fields in others.values_list("until", *LIMIT_FIELDS):
+        if unexpired(until) and (limit := override_limit(*fields)):
+            limits.append(limit)
+    return limits
 
 
 def _resulting_limits(subject: str, policy: models.Policy, overrides: list[Limit]) -> str:
-    rule, (tier, _reason) = limiter().catalog().snapshot.rules.get(policy.name), tier_and_reason(subject)
+    rule = limiter().catalog().snapshot.rules.get(policy.name)
+    tier, _reason = tier_and_reason(subject)
     limits = rule.limits(tier, overrides) if rule else []
     return "\n".join(in_words(limit) for limit in limits or [Limit()])
 
 
 class OverrideAdmin(CustomerAdmin):
+    """The pages for overrides, which show the limits that the subject ends up with."""
+
     form = OverrideForm
     fields = ["subject", "policy", *LIMIT_FIELDS, "result", "until", "note"]
     readonly_fields = ["result"]
     list_display = ["who", "policy", "rate", "unit", "in_flight", "ends", "note"]
     list_select_related = ["policy"]
 
-    def get_urls(self) -> list[Any]:
+    def get_urls(self) -> list[URLPattern]:
         return [self.route("read-back/", "read_back", self.read_back, self.may_edit), *super().get_urls()]
 
     @admin.display(description=_("Resulting limits"))
     def result(self, row: models.Override) -> str:
-        return (
-            _resulting_limits(row.subject, row.policy, _other_overrides(row.subject, row.policy, None))
-            if row.pk
-            else ""
-        )
+        if not row.pk:
+            return ""
+        return _resulting_limits(row.subject, row.policy, _other_overrides(row.subject, row.policy, None))
 
-    def read_back(self, request: Any) -> JsonResponse:
+    def read_back(self, request: HttpRequest) -> JsonResponse:
         typed = {name: value for name, value in request.POST.items() if not name.startswith("until")}
         form = OverrideForm(typed, instance=self.get_object(request, request.GET.get("id", "")))
         if form.is_valid() and form.limit:
             subject, policy = form.cleaned_data["subject"], form.cleaned_data["policy"]
-            text = _resulting_limits(
-                subject, policy, [*_other_overrides(subject, policy, form.instance.pk), form.limit]
-            )
+            others = _other_overrides(subject, policy, form.instance.pk)
+            text = _resulting_limits(subject, policy, [*others, form.limit])
+        elif typed.get("subject") and typed.get("policy") and (typed.get("rate") or typed.get("in_flight")):
+            text = error_text(form)
         else:
-            filled = (
-                typed.get("subject") and typed.get("policy") and (typed.get("rate") or typed.get("in_flight"))
-            )
-            text = error_text(form) if filled else gettext("Fill in the subject, the policy and a limit.")
+            text = gettext("Fill in the subject, the policy and a limit.")
         return JsonResponse({".field-result .readonly": text})
 
 
 class SubjectOrNetworkField(SubjectField):
-    def clean(self, value: Any) -> str | None:
+    """A subject field that also takes a network, such as 203.0.113.0/24."""
+
+    def clean(self, value: object) -> str | None:
         text = str(value or "").strip()
         if network := network_subject(text):
             return network
@@ -248,6 +270,8 @@ class SubjectOrNetworkField(SubjectField):
 
 
 class AccessForm(ExpiringForm):
+    """An allow or deny entry."""
+
     subject = SubjectOrNetworkField(
         label=_("Subject or network"),
         help_text=_(
@@ -258,24 +282,23 @@ class AccessForm(ExpiringForm):
 
 
 class AccessAdmin(CustomerAdmin):
+    """The pages for allow and deny entries."""
+
     form = AccessForm
     fields = ["subject", "action", "until", "note"]
     list_display = ["who", "action", "ends", "note"]
     list_filter = ["action"]
 
     def review(self, request: HttpRequest, form: ReviewedForm, key: object) -> None:
-        typed = form.cleaned_data
-        if (
-            typed.get("action") == DENY
-            and typed.get("subject")
-            and (problem := lock_out(request, typed["subject"]))
-        ):
+        subject = form.cleaned_data.get("subject")
+        is_denied = form.cleaned_data.get("action") == DENY
+        if is_denied and subject and (problem := why_not_blocked(request, subject)):
             form.add_error("subject", problem)
         super().review(request, form, key)
 
-    def save_model(self, request: HttpRequest, obj: models.AccessRule, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: SubjectRow, form: ReviewedForm, change: bool) -> None:
         address, slash, _size = form.data["subject"].strip().lower().removeprefix(NETWORK).partition("/")
-        if slash and obj.subject.startswith(NETWORK):
+        if slash and obj.subject and obj.subject.startswith(NETWORK):
             network = ip_network(obj.subject.removeprefix(NETWORK))
             if parse_address(address) != parse_address(str(network.network_address)):
                 message = gettext("That is the whole network %(network)s, from %(first)s to %(last)s.")

@@ -2,19 +2,25 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from asgiref.sync import sync_to_async
 from django import forms
 from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpResponseBadRequest, StreamingHttpResponse
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBadRequest,
+    HttpResponseBase,
+    StreamingHttpResponse,
+)
+from django.urls import URLPattern
 from django.utils.formats import date_format
-from django.utils.functional import Promise
 from django.utils.text import slugify
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -25,41 +31,56 @@ from ..core.rates import DAY
 from ..lookup.filters import UnknownName, choices, known_name
 from ..lookup.typed import UnknownSubject, one_subject
 from ..usage import calendar
-from ..usage.reports import COLUMNS, GROUPINGS, Report, as_csv
+from ..usage.reports import COLUMNS, GROUPINGS, Report, Totals, as_csv
 from .base import ReadOnlyAdmin
-from .charts import chart
+from .charts import Column, chart
 from .notices import set_up_notices, usage_notices
 from .panels import LABELS, Panels
 from .policy_forms import error_text
 
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
 MAX_DAYS = 800
+
+
+class Tile(NamedTuple):
+    """One total, at the top of the dashboard."""
+
+    name: str
+    label: "StrOrPromise"
+    value: str
 
 
 class NameField(forms.CharField):
     """A menu of what exists today. A link may also name what is gone but has usage."""
 
-    def __init__(self, by: str, label: str | Promise) -> None:
-        super().__init__(required=False, widget=forms.Select)
-        self.label = label  # type: ignore[assignment]
+    def __init__(self, by: str, label: "StrOrPromise") -> None:
+        super().__init__(label=label, required=False, widget=forms.Select)
         self._by = by
 
     def offer(self, given: str) -> str:
         """Fills the menu, and returns the entry to select."""
-        with suppress(UnknownName):
-            given = given and known_name(self._by, given)
+        if given:
+            with suppress(UnknownName):
+                given = known_name(self._by, given)
         names = dict.fromkeys([*choices(self._by), given])
         everything = [] if self._by == "unit" else [("", _("All"))]
         self.widget.choices = [*everything, *((name, name) for name in names if name)]
         return given
 
     def clean(self, value: object) -> str:
+        if not (text := super().clean(value)):
+            return ""
         try:
-            return (text := super().clean(value)) and known_name(self._by, text)
+            return known_name(self._by, text)
         except UnknownName as error:
             raise ValidationError(str(error)) from None
 
 
 class FilterForm(forms.Form):
+    """The days and the traffic that the dashboard reports on."""
+
     since = forms.DateField(label=_("From"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
     last = forms.DateField(label=_("To"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
     policy = NameField("policy", _("Policy"))
@@ -77,29 +98,26 @@ class FilterForm(forms.Form):
                 data[name] = field.offer(data.get(name, ""))
 
     def clean_subject(self) -> str:
+        if not (typed := self.cleaned_data["subject"]):
+            return ""
         try:
-            return self.cleaned_data["subject"] and one_subject(
-                self.cleaned_data["subject"], must_be_known=True
-            )
+            return one_subject(typed, must_be_known=True)
         except UnknownSubject as error:
             raise ValidationError(gettext("No such customer.") + f" {error}") from None
 
     def clean(self) -> None:
         since, last = self.cleaned_data.get("since"), self.cleaned_data.get("last")
-        if (
-            since
-            and last
-            and not (since.year > 1970 and last.year < 9999 and 0 <= (last - since).days < MAX_DAYS)
-        ):
+        if not since or not last:
+            return
+        if since.year <= 1970 or last.year >= 9999 or not 0 <= (last - since).days < MAX_DAYS:
             raise ValidationError(_("Choose a range of 1 to 800 days, with the earlier date first."))
 
     def report(self) -> Report:
         data = dict(self.cleaned_data)
-        since, until = (
-            calendar.midnight(data.pop("since")),
-            calendar.midnight(data.pop("last") + timedelta(days=1)),
-        )
-        return Report(since=since, until=until, **data | {"unit": data.get("unit") or REQUESTS})
+        since = calendar.midnight(data.pop("since"))
+        until = calendar.midnight(data.pop("last") + timedelta(days=1))
+        data["unit"] = data.get("unit") or REQUESTS
+        return Report(since=since, until=until, **data)
 
     def query(self) -> dict[str, object]:
         """For links. They hold the subject, never an API key that was typed for it."""
@@ -107,23 +125,26 @@ class FilterForm(forms.Form):
 
 
 class DashboardAdmin(ReadOnlyAdmin):
-    def get_urls(self) -> list[Any]:
+    """The usage page: totals, a chart over time, and rankings."""
+
+    def get_urls(self) -> list[URLPattern]:
         return [self.route("", "changelist", self.show), self.route("csv/", "csv", self.download)]
 
-    def filters(self, request: Any) -> FilterForm:
+    def filters(self, request: HttpRequest) -> FilterForm:
         today = calendar.local(calendar.now()).date()
-        given = {
-            name: value for name, value in request.GET.items() if name in FilterForm.base_fields and value
-        }
-        return FilterForm({"since": str(today - timedelta(days=6)), "last": str(today), **given})
+        data = {"since": str(today - timedelta(days=6)), "last": str(today)}
+        for name in request.GET:
+            if name in FilterForm.base_fields and (value := request.GET.get(name)):
+                data[name] = value
+        return FilterForm(data)
 
-    def show(self, request: Any) -> Any:
+    def show(self, request: HttpRequest) -> HttpResponse:
         if notice := self.without_log(request):
             return notice
         form = self.filters(request)
-        context = (
-            self.figures(form.report(), form.query(), "ranked" in request.GET) if form.is_valid() else {}
-        )
+        context = {}
+        if form.is_valid():
+            context = self.figures(form.report(), form.query(), rank_now="ranked" in request.GET)
         ranges = [
             (label, self.url("dailyusage_changelist", **form.query() | {"since": since, "last": last}))
             for label, since, last in _ranges(calendar.local(calendar.now()).date())
@@ -133,19 +154,19 @@ class DashboardAdmin(ReadOnlyAdmin):
             request, "dashboard.html", _("Usage"), form=form, ranges=ranges, notices=notices, **context
         )
 
-    def figures(self, report: Report, query: Any, ranked: bool) -> dict[str, Any]:
+    def figures(self, report: Report, query: Mapping[str, object], rank_now: bool) -> dict[str, object]:
         hours = list(report.rows("hour"))
-        totals = {name: sum(hour[name] for hour in hours) for name in COLUMNS}
+        totals = _added_up(hours)
         shown = [name for name in LABELS if totals[name] or name in ("allowed", "delayed", "refused", "cost")]
         return {
             "is_empty": not hours,
-            "tiles": [(name, LABELS[name], f"{totals[name]:,}") for name in shown],
+            "tiles": [Tile(name, LABELS[name], f"{totals[name]:,}") for name in shown],
             "chart": _over_time(report, hours),
-            "panels": Panels(self.url, report, query, ranked).all(totals),
+            "panels": Panels(self.url, report, query, rank_now).all(totals),
             "log_url": self.url("requestlog_changelist", **report.log_filters()),
         }
 
-    def download(self, request: Any) -> Any:
+    def download(self, request: HttpRequest) -> HttpResponseBase:
         if notice := self.without_log(request):
             return notice
         form, by = self.filters(request), request.GET.get("by", "subject")
@@ -153,23 +174,30 @@ class DashboardAdmin(ReadOnlyAdmin):
             return HttpResponseBadRequest(error_text(form) or gettext("Unknown grouping."), "text/plain")
         rows, header = form.report().rows(by), [by, *COLUMNS]
         lines = as_csv([*header, "name"], with_names(rows)) if by == "subject" else as_csv(header, rows)
-        chunks = iter(lambda: "".join(islice(lines, 1000)), "")
-        asked = form.cleaned_data
-        customer = names_of([asked["subject"]]).get(asked["subject"], asked["subject"])
-        about = "".join(
-            f"{slugify(re.sub('[:.@/|]', '-', part))[:60]}-"
-            for part in (customer, asked["policy"], asked.get("unit"))
-            if part
-        )
-        name = f"usage-{about}by-{by}-{asked['since']}-to-{asked['last']}.csv"
+        chunks = _in_chunks(lines)
         return StreamingHttpResponse(
             _in_thread(chunks) if isinstance(request, ASGIRequest) else chunks,
             content_type="text/csv; charset=utf-8",
-            headers={"Content-Disposition": f'attachment; filename="{name}"'},
+            headers={"Content-Disposition": f'attachment; filename="{_file_name(form, by)}"'},
         )
 
 
-def _ranges(today: date) -> list[tuple[str | Promise, date, date]]:
+def _file_name(form: FilterForm, by: str) -> str:
+    asked = form.cleaned_data
+    customer = names_of([asked["subject"]]).get(asked["subject"], asked["subject"])
+    parts = ["usage"]
+    for name in (customer, asked["policy"], asked.get("unit")):
+        if name:
+            parts.append(slugify(re.sub("[:.@/|]", "-", name))[:60])
+    return f"{'-'.join(parts)}-by-{by}-{asked['since']}-to-{asked['last']}.csv"
+
+
+def _in_chunks(lines: Iterator[str]) -> Iterator[str]:
+    while chunk := "".join(islice(lines, 1000)):
+        yield chunk
+
+
+def _ranges(today: date) -> list[tuple["StrOrPromise", date, date]]:
     end_of_last_month = today.replace(day=1) - timedelta(days=1)
     return [
         (_("Today"), today, today),
@@ -186,34 +214,53 @@ async def _in_thread(chunks: Iterator[str]) -> AsyncIterator[str]:
         yield chunk
 
 
-def _over_time(report: Report, hours: list[dict[str, Any]]) -> dict[str, Any]:
+def _added_up(hours: list[Totals]) -> dict[str, int]:
+    totals = dict.fromkeys(COLUMNS, 0)
+    for hour in hours:
+        for name in COLUMNS:
+            totals[name] += hour[name]
+    return totals
+
+
+def _over_time(report: Report, hours: list[Totals]) -> dict[str, object]:
     since, until = report.since or 0, report.until or 0
     daily = bool(report.subject) or until - since > 8 * DAY  # A subject's reports hold whole days.
-    starts = [since]
-    while (following := calendar.day_of(starts[-1])[1] if daily else starts[-1] + calendar.HOUR) < until:
-        starts.append(following)
-    sums = [dict.fromkeys(COLUMNS, 0) for _start in starts]
+    starts = _column_starts(since, until, daily)
+    hours_by_column: list[list[Totals]] = [[] for _start in starts]
     for hour in hours:
-        column = sums[bisect_right(starts, hour["hour"]) - 1]
-        for name in COLUMNS:
-            column[name] += hour[name]
-
-    def label(moment: int, with_time: bool) -> str:
-        return date_format(calendar.local(moment), "M j, H:i" if with_time else "M j")
-
-    tooltip = gettext("%(time)s: %(allowed)s allowed, of which %(delayed)s delayed; %(refused)s refused")
+        hours_by_column[bisect_right(starts, hour["hour"]) - 1].append(hour)
     columns = [
-        (
-            tooltip % {**column, "time": label(start, not daily)},
-            {
-                "passed": column["allowed"] - column["delayed"],
-                "delayed": column["delayed"],
-                "refused": column["refused"],
-            },
-        )
-        for start, column in zip(starts, sums, strict=True)
+        _column(_time_label(start, with_time=not daily), _added_up(its_hours))
+        for start, its_hours in zip(starts, hours_by_column, strict=True)
     ]
+
     days = round((until - since) / DAY)
-    count = min(len(starts), days if 1 < days <= 8 else 6)
-    ticks = [label(starts[len(starts) * index // count], days == 1 and not daily) for index in range(count)]
-    return chart(columns, ticks)
+    tick_count = min(len(starts), days if 1 < days <= 8 else 6)
+    tick_times = [starts[len(starts) * index // tick_count] for index in range(tick_count)]
+    return chart(columns, [_time_label(time, with_time=days == 1 and not daily) for time in tick_times])
+
+
+def _column_starts(since: int, until: int, daily: bool) -> list[int]:
+    starts = [since]
+    while True:
+        if daily:
+            _midnight, following = calendar.day_of(starts[-1])
+        else:
+            following = starts[-1] + calendar.HOUR
+        if following >= until:
+            return starts
+        starts.append(following)
+
+
+def _column(time: str, totals: dict[str, int]) -> Column:
+    tooltip = gettext("%(time)s: %(allowed)s allowed, of which %(delayed)s delayed; %(refused)s refused")
+    counts = {
+        "passed": totals["allowed"] - totals["delayed"],
+        "delayed": totals["delayed"],
+        "refused": totals["refused"],
+    }
+    return Column(tooltip % {**totals, "time": time}, counts)
+
+
+def _time_label(moment: int, with_time: bool) -> str:
+    return date_format(calendar.local(moment), "M j, H:i" if with_time else "M j")

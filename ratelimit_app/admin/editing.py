@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -23,7 +23,7 @@ Values = Mapping[str, str]  # What an object holds, as text, by field.
 
 
 class ReviewedForm(forms.ModelForm):
-    """Once its own validation is done, its admin has a say."""
+    """A form in which its admin has a say, once the form's own validation is done."""
 
     consequences: Sequence[str] = ()  # If there are any, they have not been confirmed yet.
 
@@ -36,8 +36,14 @@ class ReviewedForm(forms.ModelForm):
         """EditingAdmin replaces it."""
 
 
-class EditingAdmin(BaseAdmin):
-    """A form carries the values that it was opened with, and a digest of the consequences that it showed."""
+FormT = TypeVar("FormT", bound=ReviewedForm)
+
+
+class EditingAdmin(BaseAdmin, Generic[FormT]):
+    """An admin that saves under the lock, refuses a stale tab, and asks before a surprising change.
+
+    Its form carries the values that it was opened with, and a digest of the consequences that it showed.
+    """
 
     form = ReviewedForm
 
@@ -45,10 +51,10 @@ class EditingAdmin(BaseAdmin):
         row = self.get_object(request, str(key))
         return self._values_of(row) if row else None
 
-    def typed_values(self, form: ReviewedForm) -> Values:
+    def typed_values(self, form: FormT) -> Values:
         return self._values_of(form.instance)
 
-    def consequences(self, request: HttpRequest, form: ReviewedForm) -> Sequence[str]:
+    def consequences(self, request: HttpRequest, form: FormT) -> Sequence[str]:
         return ()
 
     def consequences_of_deleting(self, row: Model) -> Sequence[str]:
@@ -70,7 +76,9 @@ class EditingAdmin(BaseAdmin):
                 request, object_id, form_url, {"opened": opened, **(extra_context or {})}
             )
 
-    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
         with self.editing(request):
             return super().delete_view(request, object_id, extra_context)
 
@@ -79,13 +87,13 @@ class EditingAdmin(BaseAdmin):
             return super().response_action(request, *args, **kwargs)
 
     def editing(self, request: HttpRequest, source: Source = Source.ADMIN) -> AbstractContextManager[object]:
-        return (
-            history.editing(source, request.user.get_username())
-            if request.method == "POST"
-            else nullcontext()
-        )
+        if request.method != "POST":
+            return nullcontext()
+        return history.editing(source, request.user.get_username())
 
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+    def get_deleted_objects(
+        self, objs: Sequence[Model] | QuerySet[Model], request: HttpRequest
+    ) -> tuple[list[str], dict[str, int], set[str], list[str]]:
         if not request.POST.get("post"):  # The page that asks "Are you sure?".
             for row in objs:
                 for sentence in self.consequences_of_deleting(row):
@@ -94,35 +102,47 @@ class EditingAdmin(BaseAdmin):
 
     def get_form(
         self, request: HttpRequest, obj: Model | None = None, change: bool = False, **kwargs: Any
-    ) -> Any:
-        form_class = super().get_form(request, obj, change, **kwargs)  # A new class each time.
-        form_class.review = lambda form: self.review(request, form, obj.pk if obj else None)  # type: ignore[attr-defined]
+    ) -> type[forms.ModelForm]:
+        def review(form: FormT) -> None:
+            self.review(request, form, obj.pk if obj else None)
+
+        # Django makes a new class each time, so no other request sees this one's method.
+        form_class = super().get_form(request, obj, change, **kwargs)
+        form_class.review = review  # type: ignore[attr-defined]
         return form_class
 
-    def review(self, request: HttpRequest, form: ReviewedForm, key: object) -> None:
+    def review(self, request: HttpRequest, form: FormT, key: object) -> None:
         if key and (conflict := self._conflict(request, form, key)):
             form.add_error(None, conflict)
-        found = () if form.errors else self.consequences(request, form)
-        if found and request.POST.get("_confirmed") != confirmation(found):
-            form.consequences = found
+        if form.errors:
+            return
+        consequences = self.consequences(request, form)
+        if consequences and request.POST.get("_confirmed") != confirmation(consequences):
+            form.consequences = consequences
             form.add_error(None, _("Nothing is saved yet."))
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        if found := context["adminform"].form.consequences:
-            context |= {"errors": None, "consequences": found, "confirmation": confirmation(found)}
+    ) -> HttpResponse:
+        if consequences := context["adminform"].form.consequences:
+            context |= {
+                "errors": None,
+                "consequences": consequences,
+                "confirmation": confirmation(consequences),
+            }
         return super().render_change_form(request, context, *args, **kwargs)
 
-    def _conflict(self, request: HttpRequest, form: ReviewedForm, key: object) -> str:
+    def _conflict(self, request: HttpRequest, form: FormT, key: object) -> str:
         try:
             opened = {str(name): str(value) for name, value in json.loads(request.POST["_opened"]).items()}
         except (KeyError, ValueError, AttributeError, RecursionError):
             return ""  # A script that posts only the fields.
         saved = self.saved_values(request, key) or {}
         changed = differences(opened, saved)
-        if not changed or (not form.errors and self.typed_values(form) == saved):  # Such as a second click.
+        if not changed:
             return ""
+        if not form.errors and self.typed_values(form) == saved:
+            return ""  # It would change nothing, as on a second click.
         empty = _("(empty)")
         listed = "; ".join(f"{name}: {old or empty} → {new or empty}" for name, old, new in changed)
         template = _("Not saved, because it changed after you opened it (%s). Open it again to edit it.")

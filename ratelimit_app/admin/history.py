@@ -1,7 +1,5 @@
 """The history of policies and tiers, with Revert."""
 
-from typing import Any
-
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
@@ -21,16 +19,18 @@ from ..policies.rows import rows
 from ..policies.states import State, TierNames, differences, in_text, policy_of
 from ..policies.storage import tier_entry
 from .base import ReadOnlyAdmin
-from .editing import EditingAdmin, confirmation
+from .editing import EditingAdmin, FormT, confirmation
 from .notices import when
 
 _PAGE = 50
 
 
-class HasHistory(EditingAdmin):
-    """Its History button leads to our page, which has the values, and the changes made outside the admin."""
+class HasHistory(EditingAdmin[FormT]):
+    """An admin whose History button leads to our page, which has the values and changes made elsewhere."""
 
-    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+    def history_view(
+        self, request: HttpRequest, object_id: str, extra_context: object = None
+    ) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
         return redirect(self.url("revision_changelist", kind=self.opts.model_name, id=object_id))
@@ -45,16 +45,21 @@ def _visible_kinds(request: HttpRequest) -> list[str]:
 
 
 def _may_revert(request: HttpRequest, revision: models.Revision) -> bool:
-    needed = (
-        [("change", revision.kind)] if revision.after else [("change", revision.kind), ("add", revision.kind)]
-    )
-    before, after = ((state or {}).get("groups", []) for state in (revision.before, revision.after))
-    if before != after:
+    needed = [("change", revision.kind)]
+    if not revision.after:
+        needed.append(("add", revision.kind))
+    if _groups_in(revision.before) != _groups_in(revision.after):
         needed += [("add", "tierassignment"), ("delete", "tierassignment")]
-    return all(_may(request, *permission) for permission in needed)
+    return all(_may(request, action, kind) for action, kind in needed)
+
+
+def _groups_in(state: State | None) -> object:
+    return state.get("groups", []) if state else []
 
 
 class HistoryAdmin(ReadOnlyAdmin):
+    """The list of changes to policies and tiers, and the page that reverts one."""
+
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("", "changelist", self.show),
@@ -73,7 +78,8 @@ class HistoryAdmin(ReadOnlyAdmin):
         is_filtered = kind in Kind.values and key.isdecimal() and len(key) < 18
         if is_filtered:
             revisions = revisions.filter(kind=kind, object_id=key)
-        page, tiers = Paginator(revisions, _PAGE).get_page(request.GET.get("p")), history.known_tier_names()
+        page = Paginator(revisions, _PAGE).get_page(request.GET.get("p"))
+        tiers = history.known_tier_names()
         entries = [
             (
                 revision,
@@ -99,7 +105,8 @@ class HistoryAdmin(ReadOnlyAdmin):
                 self.message_user(request, str(reason), messages.ERROR)
                 return redirect(back)
             tiers = history.known_tier_names()
-            changes, notes = _changes(revert.current, revert.wanted, tiers), _consequences(revert, tiers)
+            changes = _changes(revert.current, revert.wanted, tiers)
+            notes = _consequences(revert, tiers)
             token = confirmation([*notes, repr(changes)])
             if request.POST.get("_confirmed") == token:
                 revert.apply()
@@ -125,5 +132,5 @@ def _consequences(revert: Revert, tiers: TierNames) -> list[str]:
         return [_("Any overrides that were deleted with it do not come back.")]
     try:
         return consequences.of_policy(policy_of(revert.current, tiers), policy_of(wanted, tiers))
-    except InvalidPolicy:  # What is stored now.
+    except InvalidPolicy:  # What is stored now is invalid, so there is nothing to compare with.
         return []

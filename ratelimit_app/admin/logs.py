@@ -7,6 +7,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.core.paginator import Paginator
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -21,44 +22,43 @@ from .base import NamesSubjects, ReadOnlyAdmin
 from .notices import when
 
 MOST_LISTED = 2000
+_COLUMNS = ("at", "who", "amount", "outcome", "policy_name", "endpoint", "answered", "tier_name")
+
+LogRows = QuerySet[models.RequestLog]
 
 
 class CappedPaginator(Paginator):
+    """A paginator that stops counting at MOST_LISTED rows."""
+
+    object_list: LogRows
+
     @cached_property
     def count(self) -> int:
-        rows: Any = self.object_list
-        return rows.order_by().values("time")[:MOST_LISTED].count()
+        return self.object_list.order_by().values("time")[:MOST_LISTED].count()
 
 
 class PolicyFilter(admin.SimpleListFilter):
-    """Django's own would scan the whole log for its choices."""
+    """A filter by policy. Django's own would scan the whole log for its choices."""
 
     title = _("policy")
     parameter_name = "policy"
 
-    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+    def lookups(self, request: HttpRequest, model_admin: admin.ModelAdmin) -> list[tuple[str, str]]:
         rules = sorted(all_rules(limiter().catalog().snapshot).items())
         return [(rule.logged_as, name) for name, rule in rules[:100]]
 
     def has_output(self) -> bool:
         return True  # Otherwise Django would not apply it to a policy that is gone.
 
-    def queryset(self, request: Any, queryset: Any) -> Any:
+    def queryset(self, request: HttpRequest, queryset: LogRows) -> LogRows:
         return queryset.filter(policy=self.value()) if self.value() else queryset
 
 
 class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
-    list_display: Any = [
-        "at",
-        "who",
-        "amount",
-        "outcome",
-        "policy_name",
-        "endpoint",
-        "answered",
-        "tier_name",
-    ]
-    fields = [*list_display, "view", "cost", "wait_ms", "store_failed"]
+    """The pages that list the request log and show one of its rows."""
+
+    list_display = _COLUMNS
+    fields = [*_COLUMNS, "view", "cost", "wait_ms", "store_failed"]
     list_filter = ["outcome", PolicyFilter, "store_failed"]
     search_fields = ["subject"]
     search_help_text = _("A username, an address or a subject. The newest 2,000 matching rows are listed.")
@@ -68,15 +68,15 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        notice = self.without_log(request) if self.has_view_permission(request) else None
-        return notice or super().changelist_view(
-            request, {"active_filters": list(_active_filters(request.GET))}
-        )
+    def changelist_view(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
+        if self.has_view_permission(request) and (notice := self.without_log(request)):
+            return notice
+        return super().changelist_view(request, {"active_filters": list(_active_filters(request.GET))})
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        notice = self.without_log(request) if self.has_view_permission(request) else None
-        return notice or super().changeform_view(request, *args, **kwargs)
+        if self.has_view_permission(request) and (notice := self.without_log(request)):
+            return notice
+        return super().changeform_view(request, *args, **kwargs)
 
     @admin.display(description=_("time"))
     def at(self, row: models.RequestLog) -> str:
@@ -106,7 +106,9 @@ class RequestLogAdmin(NamesSubjects, ReadOnlyAdmin):
         is_too_long = lookup.endswith("__in") and any(len(item) > 18 for item in value.split(","))
         return not is_too_long and super().lookup_allowed(lookup, value, request)  # type: ignore[arg-type]
 
-    def get_search_results(self, request: Any, queryset: Any, search_term: str) -> Any:
+    def get_search_results(
+        self, request: HttpRequest, queryset: LogRows, search_term: str
+    ) -> tuple[LogRows, bool]:
         if not search_term.strip():
             return queryset, False
         try:
@@ -126,7 +128,7 @@ def _active_filters(query: QueryDict) -> Iterator[tuple[str, str]]:
         "policy": lambda value: gettext("Policy: %s") % saved.policy_records.to_shown(value),
         "tier": lambda value: gettext("Tier: %s") % saved.tier_records.to_shown(value),
         "route": lambda value: gettext("Endpoint: %s") % value,
-        "outcome__in": lambda value: ", ".join(str(Outcome(int(one)).label) for one in value.split(",")),
+        "outcome__in": lambda value: ", ".join(str(Outcome(int(code)).label) for code in value.split(",")),
         "lead__gte": lambda value: gettext("One row for each request"),
     }
     for name, describe in in_words.items():

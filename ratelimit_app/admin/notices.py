@@ -69,7 +69,10 @@ def _about_callers(posted: Mapping[str, Notice]) -> Iterator[str]:
         )
         yield template % {"time": when(seen.time), "header": config().CLIENT_IP_HEADER}
     rules = all_rules(limiter().catalog().snapshot).values() if posted else ()
-    for name, key in sorted((rule.name, key) for rule in rules for key in rule.policy.key if ":" in key):
+    watched_keys: list[tuple[str, str]] = []
+    for rule in rules:
+        watched_keys += [(rule.name, key) for key in rule.policy.key if ":" in key]
+    for name, key in sorted(watched_keys):
         if set_up.key_missing(key) in posted and set_up.key_found(key) not in posted:
             template = _("No request has had %(key)s, so “%(policy)s” counts by address. Is it misspelt?")
             yield template % {"key": key, "policy": name}
@@ -92,10 +95,8 @@ def usage_notices() -> Iterator[str]:
     def has_stopped(kind: str, seconds: int) -> bool:
         return kind not in posted or posted[kind].time < now - seconds
 
-    if (
-        has_stopped(notices.AGGREGATED, _LATE_SECONDS)
-        and PendingBatch.objects.filter(last__lt=now - _LATE_SECONDS).exists()
-    ):
+    late_batches = PendingBatch.objects.filter(last__lt=now - _LATE_SECONDS)
+    if has_stopped(notices.AGGREGATED, _LATE_SECONDS) and late_batches.exists():
         yield _(
             "Aggregation has stopped running. The numbers are right, but this page will get slower and the "
             "log cannot be pruned. Start Celery beat and a worker, or schedule ratelimit_aggregate."
@@ -108,7 +109,11 @@ def usage_notices() -> Iterator[str]:
 def _store_is_up() -> bool:
     try:
         for name in limiter().store.shared.note_on_each_shard("ping"):
-            limiter().store.attempt(name, lambda notes, name=name: notes.set_note(name, b"", 1))  # type: ignore[misc]
+            _write_empty_note(name)
     except (StoreError, NoSharedStore):
         return False
     return True
+
+
+def _write_empty_note(name: str) -> None:
+    limiter().store.attempt(name, lambda store: store.set_note(name, b"", 1))

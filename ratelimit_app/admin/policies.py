@@ -1,11 +1,13 @@
 """The policy form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
-from django.db.models import Model
+from django.contrib.admin.options import InlineModelAdmin
+from django.db.models import Field, ForeignKey, Model
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext
@@ -58,18 +60,35 @@ def _opens_with(request: HttpRequest) -> Policy | None:
     return starting_point(request.GET.get("name", ""))
 
 
-def _as_text(name: str) -> Any:
+def _key_in_url(request: HttpRequest) -> str:
+    """The policy whose page this is. Under "Save as new", Django passes the hooks the copy instead."""
+    return request.resolver_match.kwargs.get("object_id", "") if request.resolver_match else ""
+
+
+def _saved_policy(key: object) -> Policy | None:
+    saved, _faults = storage.load(id=key)
+    return next(iter(saved.policies.values()), None)
+
+
+def _warnings_about(policy: Policy) -> list[str]:
+    return [sentence for _name, sentence in doubts([policy])]
+
+
+def _as_text(name: str) -> Callable[[models.Policy], str]:
     """For those who may only view: Django would show the JSON."""
 
     @admin.display(description=models.Policy._meta.get_field(name).verbose_name)  # type: ignore[union-attr]
-    def show(row: models.Policy) -> str | None:
-        return in_text({name: (name == "cost" and row.unit_costs) or getattr(row, name)}, {})[name] or "-"
+    def show(row: models.Policy) -> str:
+        value = row.unit_costs if name == "cost" and row.unit_costs else getattr(row, name)
+        return in_text({name: value}, {})[name] or "-"
 
     show.__name__ = name
     return show
 
 
 class LimitInline(TabularInline):
+    """The table of limits on a policy's form."""
+
     model = models.Limit
     form = LimitForm
     formset = LimitFormSet
@@ -84,15 +103,24 @@ class LimitInline(TabularInline):
             return ""
 
     def get_extra(self, request: HttpRequest, obj: Model | None = None, **kwargs: Any) -> int:
-        return 0 if obj else len(start.limits) if (start := _opens_with(request)) else 1
+        if obj:
+            return 0
+        start = _opens_with(request)
+        return len(start.limits) if start else 1
 
-    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+    def formfield_for_foreignkey(
+        self, db_field: ForeignKey, request: HttpRequest, **kwargs: Any
+    ) -> forms.ModelChoiceField | None:
         models.Tier.objects.get_or_create(name=ANONYMOUS)
         return super().formfield_for_foreignkey(db_field, request, **kwargs)
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        field: Any = super().formfield_for_dbfield(db_field, request, **kwargs)
-        field.widget = getattr(field.widget, "widget", field.widget)  # No add and edit icons on every row.
+    def formfield_for_dbfield(
+        self, db_field: Field, request: HttpRequest, **kwargs: Any
+    ) -> forms.Field | None:
+        field = super().formfield_for_dbfield(db_field, request, **kwargs)
+        if field:
+            # Unwrapped, so that there are no add and edit icons on every row.
+            field.widget = getattr(field.widget, "widget", field.widget)
         return field
 
     def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
@@ -104,7 +132,9 @@ class LimitInline(TabularInline):
     has_add_permission = has_delete_permission = has_change_permission
 
 
-class PolicyAdmin(PolicyList, TrialActions, HasHistory):
+class PolicyAdmin(PolicyList, TrialActions, HasHistory[PolicyForm]):
+    """The pages that add, change and delete a policy."""
+
     form = PolicyForm
     inlines = [LimitInline]
     save_as = True
@@ -138,39 +168,37 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
         may_change = obj is None or self.has_change_permission(request)
         shown: dict[str, object] = {} if may_change else dict(self._read_only)
         hidden = () if may_change and self.has_add_permission(request) else ("by_address",)
-        return [
-            (
-                title,
-                {
-                    **part,
-                    "fields": [shown.get(str(name), name) for name in part["fields"] if name not in hidden],
-                },
-            )
-            for title, part in self.fieldsets
-        ]
+        fieldsets = []
+        for title, options in self.fieldsets:
+            fields = [shown.get(str(name), name) for name in options["fields"] if name not in hidden]
+            fieldsets.append((title, {**options, "fields": fields}))
+        return fieldsets
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
         start = _opens_with(request)
         return {"name": start.name, **start.settings()} if start else {"name": request.GET.get("name", "")}
 
-    def get_formset_kwargs(self, request: HttpRequest, obj: Any, inline: Any, prefix: str) -> dict[str, Any]:
+    def get_formset_kwargs(
+        self, request: HttpRequest, obj: models.Policy, inline: InlineModelAdmin, prefix: str
+    ) -> dict[str, Any]:
         arguments = super().get_formset_kwargs(request, obj, inline, prefix)
         if request.method == "POST":
             return arguments | {"data": as_new_rows(request.POST), "queryset": models.Limit.objects.none()}
-        start = None if obj.pk else _opens_with(request)
-        return arguments | ({"initial": [limit.fields() for limit in start.limits]} if start else {})
+        if not obj.pk and (start := _opens_with(request)):
+            return arguments | {"initial": [limit.fields() for limit in start.limits]}
+        return arguments
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        key = request.resolver_match and request.resolver_match.kwargs.get("object_id")
+    ) -> HttpResponse:
+        key = _key_in_url(request)
         row = self.get_object(request, key) if key else None
         name = row.name if row else request.GET.get("name", "").replace("\0", "")
         if row and request.method == "GET":
             saved, faults = storage.load(name=name)
             context["notices"] = [f"{fault.field}: {in_forms_words(fault)}" for fault in faults.values()]
             for policy in saved.policies.values():
-                context["notices"] += [doubt for _name, doubt in doubts([policy])]
+                context["notices"] += _warnings_about(policy)
                 context["simulations"] = list(self._simulations(policy))[:4]
         context["may_preview"] = self.may_preview(request)
         context["may_try"] = "_saveasnew" not in request.POST and current_policy(name) is not None
@@ -186,11 +214,9 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
             limit.tier: limit.in_flight for limit in policy.limits if 0 < (limit.in_flight or 0) <= MAX_CAP
         }
         for limit in policy.limits:
-            if (
-                limit.rate
-                and 0 < limit.rate.amount * 2 <= MAX_REQUESTS
-                and (limit.burst or 0) <= MAX_REQUESTS
-            ):
+            if not limit.rate or (limit.burst or 0) > MAX_REQUESTS:
+                continue
+            if 0 < limit.rate.amount * 2 <= MAX_REQUESTS:
                 query = {"rate": limit.rate.text, "burst": limit.burst, "in_flight": caps.get(limit.tier)}
                 yield limit.rate.text, self.url("simulation_changelist", **query)
 
@@ -198,66 +224,67 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
         row = self.get_object(request, str(key))
         return in_text(policy_states(id=row.pk).get(row.pk), tier_names()) if row else None
 
-    def typed_values(self, form: Any) -> Values:
-        return in_text(form.policy and state_of(form.policy, tier_names()), tier_names())
+    def typed_values(self, form: PolicyForm) -> Values:
+        state = state_of(form.policy, tier_names()) if form.policy else None
+        return in_text(state, tier_names())
 
-    def review(self, request: HttpRequest, form: Any, key: object) -> None:
-        form.before = next(iter(storage.load(id=key)[0].policies.values()), None) if key else None
+    def review(self, request: HttpRequest, form: PolicyForm, key: object) -> None:
+        form.before = _saved_policy(key) if key else None
         super().review(request, form, key)
         if "_trial" not in request.POST or not form.policy or form.errors:
             return
         if reason := why_not_tried(form.policy, form.before or current_policy(form.policy.name)):
             form.add_error(None, reason)
 
-    def consequences(self, request: HttpRequest, form: Any) -> Sequence[str]:
+    def consequences(self, request: HttpRequest, form: PolicyForm) -> Sequence[str]:
         if not form.policy or "_trial" in request.POST:
             return ()
         return consequences.of_policy(form.before, form.policy)
 
     def consequences_of_deleting(self, row: Model) -> Sequence[str]:
-        saved, _faults = storage.load(id=row.pk)
-        return [
-            sentence
-            for policy in saved.policies.values()
-            for sentence in consequences.of_policy(policy, None)
-        ]
+        policy = _saved_policy(row.pk)
+        return consequences.of_policy(policy, None) if policy else []
 
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
-    ) -> Any:
+    ) -> HttpResponse:
         with self.editing(request):
-            row = self.get_object(request, object_id) if object_id and "_trial" in request.POST else None
-            may_try = (
-                self.has_change_permission(request)
-                if row
-                else not object_id and self.has_add_permission(request)
-            )
-            if "_trial" in request.POST and may_try:
-                form = self.get_form(request, row, change=bool(row))(request.POST, instance=row)
-                if form.is_valid() and form.policy:
-                    return self.begin_trial(request, form.policy)
+            if "_trial" in request.POST and (policy := self._typed_for_trial(request, object_id)):
+                return self.begin_trial(request, policy)
             return super().changeform_view(request, object_id, *args, **kwargs)
 
-    def save_model(self, request: HttpRequest, obj: models.Policy, form: Any, change: bool) -> None:
-        obj.pk = put_policy(form.policy, obj.pk)
+    def _typed_for_trial(self, request: HttpRequest, object_id: str | None) -> Policy | None:
+        """None if the form is invalid or not permitted, which Django's own view then reports."""
+        row = self.get_object(request, object_id) if object_id else None
+        if object_id and not row:
+            return None
+        may_try = self.has_change_permission(request) if row else self.has_add_permission(request)
+        if not may_try:
+            return None
+        form_class = self.get_form(request, row, change=bool(row))
+        form = form_class(request.POST, instance=row)
+        return form.policy if isinstance(form, PolicyForm) and form.is_valid() else None
 
-    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: models.Policy, form: PolicyForm, change: bool) -> None:
+        obj.pk = put_policy(form.valid_policy(), obj.pk)
+
+    def save_related(self, request: HttpRequest, form: PolicyForm, formsets: object, change: bool) -> None:
+        policy = form.valid_policy()
         if (limit := form.cleaned_data.get("by_address")) and self.has_add_permission(request):
-            twin = replace(
-                form.policy, name=form.policy.name + consequences.BY_ADDRESS, key=("ip",), limits=(limit,)
-            )
-            self.log_addition(request, rows(models.Policy).get(id=put_policy(twin, None)), [{"added": {}}])
+            twin = replace(policy, name=policy.name + consequences.BY_ADDRESS, key=("ip",), limits=(limit,))
+            twin_key = put_policy(twin, None)
+            self.log_addition(request, rows(models.Policy).get(id=twin_key), [{"added": {}}])
             self.message_user(request, gettext("The policy %s was added too.") % twin.name)
         if "_saveasnew" in request.POST and "_copy_overrides" in request.POST:
             self._copy_overrides(request, form.instance)
-        if (
-            "_continue" not in request.POST and "_saveasnew" not in request.POST
-        ):  # The form shows them itself.
-            for _name, doubt in doubts([form.policy]):
-                self.message_user(request, doubt, messages.WARNING)
+        # The form shows the warnings itself.
+        returns_to_form = "_continue" in request.POST or "_saveasnew" in request.POST
+        if not returns_to_form:
+            for warning in _warnings_about(policy):
+                self.message_user(request, warning, messages.WARNING)
 
     def _copy_overrides(self, request: HttpRequest, new: models.Policy) -> None:
-        original = self.get_object(request, request.resolver_match.kwargs.get("object_id", ""))  # type: ignore[union-attr]
+        original = self.get_object(request, _key_in_url(request))
         if original and request.user.has_perm("ratelimit_app.add_override"):
             copies = list(original.overrides.order_by("id"))
             for override in copies:
@@ -266,8 +293,8 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
             limiter().source.announce(override.subject for override in copies)
 
     def construct_change_message(
-        self, request: HttpRequest, form: Any, formsets: Any, add: bool = False
-    ) -> Any:
+        self, request: HttpRequest, form: Any, formsets: object, add: bool = False
+    ) -> list[dict[str, dict[str, list[str]]]]:
         if add:
             return [{"added": {}}]
         before = in_text(state_of(form.before, tier_names()), tier_names())
@@ -276,19 +303,20 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory):
 
     def read_back(self, request: HttpRequest) -> JsonResponse:
         """Each row of limits in words, as it is typed."""
-        words = {
-            f"tr:has(#id_{prefix}-rate) .field-words :is(p, .readonly)": in_words(row.limit)
-            if row.is_valid() and row.limit
-            else error_text(row)
-            for prefix, row in typed_limits(request.POST).items()
-        }
-        return JsonResponse(words)
+        text_by_selector = {}
+        for prefix, row in typed_limits(request.POST).items():
+            selector = f"tr:has(#id_{prefix}-rate) .field-words :is(p, .readonly)"
+            text_by_selector[selector] = (
+                in_words(row.limit) if row.is_valid() and row.limit else error_text(row)
+            )
+        return JsonResponse(text_by_selector)
 
     def preview(self, request: HttpRequest) -> HttpResponse:
         saved = self.get_object(request, request.GET.get("id", ""))
         name = saved.name if saved else request.POST.get("name", "").strip()
-        form, limits = PolicyForm(request.POST, instance=saved), LimitInline(self.model, self.admin_site)
-        formset = limits.get_formset(request, saved)(as_new_rows(request.POST), prefix="limits")
+        form = PolicyForm(request.POST, instance=saved)
+        formset_class = LimitInline(self.model, self.admin_site).get_formset(request, saved)
+        formset = formset_class(as_new_rows(request.POST), prefix="limits")
         errors = [*map(error_text, [form, *formset.forms]), *map(str, formset.non_form_errors())]
         if not form.policy or any(errors):
             return self.page(request, "preview.html", _("Preview"), error=" ".join(filter(None, errors)))

@@ -1,9 +1,10 @@
 """The policy form and its limits. They are checked by building the same values that enforcement uses."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -24,7 +25,10 @@ from ..models.policies import LIMIT_FIELDS
 from ..policies.states import columns_of
 from .base import in_forms_words, shown_on
 from .editing import ReviewedForm
-from .widgets import CostField, CostsField, ListField, WithChoices
+from .widgets import PATHS, URL_NAMES, CostField, CostsField, ListField, WithChoices
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 _OFFERED_KEYS = ["ip", "network", "global", "view", "url:pk", "header:X-Api-Key", "get:key", "post:username"]
 _INVALID = object()
@@ -32,6 +36,8 @@ _ROW_FIELD = re.compile(r"limits-([0-9]{1,4})-(\w+)")
 
 
 class LimitFieldsForm(ReviewedForm):
+    """A form with the fields of one limit, which it parses into `limit`."""
+
     limit: Limit | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -52,6 +58,8 @@ class LimitFieldsForm(ReviewedForm):
 
 
 class LimitForm(LimitFieldsForm):
+    """One row in a policy's table of limits."""
+
     class Meta:
         model = models.Limit
         fields = ["tier", *LIMIT_FIELDS]
@@ -65,8 +73,10 @@ class LimitForm(LimitFieldsForm):
 
 
 class LimitFormSet(forms.BaseInlineFormSet):
+    """A policy's limits, checked together."""
+
     def clean(self) -> None:
-        rows: list[Any] = self.forms
+        rows = [row for row in self.forms if isinstance(row, LimitForm)]
         if not any(row.errors for row in rows):
             try:
                 Policy(name="checked", limits=tuple(row.limit for row in rows if row.limit))
@@ -75,21 +85,24 @@ class LimitFormSet(forms.BaseInlineFormSet):
 
 
 class PolicyForm(ReviewedForm):
+    """A policy's settings, which it joins with the posted limits into `policy`."""
+
     policy: Policy | None = None  # With its limits, once all is valid.
+    before: Policy | None = None  # As it is saved. Its admin fills this in.
 
     paths = ListField(
         label=_("Paths"),
-        holds="paths",
+        layout=PATHS,
         help_text=_("One a line, such as /api/*. A * matches anything, slashes too."),
     )
     views = ListField(
         label=_("URL names"),
-        holds="names",
+        layout=URL_NAMES,
         help_text=_(
             "Such as shop:search or api:*. With no paths and no names, it applies only where code names it."
         ),
     )
-    exclude = ListField(label=_("Except paths"), holds="paths")
+    exclude = ListField(label=_("Except paths"), layout=PATHS)
     methods = forms.MultipleChoiceField(
         label=_("Methods"),
         choices=[(method, method) for method in METHODS],
@@ -144,14 +157,13 @@ class PolicyForm(ReviewedForm):
         super().__init__(*args, **kwargs)
         if self.instance.unit_costs:
             self.initial["cost"] = self.instance.unit_costs
-        names = {route.name: route.pattern for route in routes() if not route.name.startswith("admin:")}
+        patterns = {route.name: route.pattern for route in routes() if not route.name.startswith("admin:")}
+        views = [(name, f"{name} — {patterns[name]}") for name in sorted(patterns)]
         keys = dict.fromkeys(["user_or_ip", *config().KEYS, *_OFFERED_KEYS])
-        self._offer(
-            "views", _("Add a URL name…"), [(name, f"{name} — {names[name]}") for name in sorted(names)]
-        )
+        self._offer("views", _("Add a URL name…"), views)
         self._offer("key", _("Add a key…"), [(key, key) for key in keys])
 
-    def _offer(self, name: str, prompt: Any, options: list[tuple[str, str]]) -> None:
+    def _offer(self, name: str, prompt: "StrOrPromise", options: list[tuple[str, str]]) -> None:
         if name in self.fields:
             self.fields[name].widget = WithChoices(self.fields[name].widget, prompt, options)
 
@@ -171,6 +183,11 @@ class PolicyForm(ReviewedForm):
                 with suppress(InvalidPolicy):  # The rows' own formset says what is wrong with them.
                     self.policy = replace(policy, limits=tuple(row.limit for row in rows if row.limit))
 
+    def valid_policy(self) -> Policy:
+        """For the steps that Django takes only once the form and its limits are valid."""
+        assert self.policy is not None
+        return self.policy
+
     def clean_by_address(self) -> Limit | None:
         data = self.cleaned_data
         if not data["by_address"]:
@@ -188,7 +205,7 @@ class PolicyForm(ReviewedForm):
             raise ValidationError(in_forms_words(fault)) from None
 
 
-def typed_limits(data: Any) -> dict[str, LimitForm]:
+def typed_limits(data: Mapping[str, object]) -> dict[str, LimitForm]:
     """The limit rows of a posted policy form, by prefix, leaving out the empty and the deleted."""
     numbers = sorted({int(match[1]) for name in data if (match := _ROW_FIELD.fullmatch(name))})
     prefixes = [f"limits-{number}" for number in numbers if not data.get(f"limits-{number}-DELETE")]
@@ -198,14 +215,17 @@ def typed_limits(data: Any) -> dict[str, LimitForm]:
 
 def as_new_rows(data: QueryDict) -> QueryDict:
     """The posted limits replace the stored ones whole, so their ids, which may be stale, are dropped."""
-    rows, prefixes = QueryDict(mutable=True), list(typed_limits(data))
+    prefixes = list(typed_limits(data))
+    rows = QueryDict(mutable=True)
     rows.update({"limits-TOTAL_FORMS": str(len(prefixes)), "limits-INITIAL_FORMS": "0"})
     for number, prefix in enumerate(prefixes):
-        rows.update(
-            {f"limits-{number}-{name}": data.get(f"{prefix}-{name}", "") for name in LimitForm.base_fields}
-        )
+        for name in LimitForm.base_fields:
+            rows[f"limits-{number}-{name}"] = data.get(f"{prefix}-{name}", "")
     return rows
 
 
 def error_text(form: forms.BaseForm) -> str:
-    return " ".join(str(message) for messages in form.errors.values() for message in messages)
+    sentences: list[str] = []
+    for field_errors in form.errors.values():
+        sentences += map(str, field_errors)
+    return " ".join(sentences)

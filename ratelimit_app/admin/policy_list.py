@@ -1,6 +1,7 @@
 """The policy list, the limits declared in code, and the table of who gets what."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from django.contrib import admin
 from django.core.paginator import Paginator
@@ -25,6 +26,14 @@ from .base import BaseAdmin
 from .notices import set_up_notices
 
 
+class Declared(NamedTuple):
+    """A row in the table of limits that are declared in code."""
+
+    name: str
+    limits: str
+    saved_id: int | None  # Of the saved policy that takes its place.
+
+
 class PolicyList(BaseAdmin):
     """The part of the policies' admin that only shows them."""
 
@@ -45,8 +54,9 @@ class PolicyList(BaseAdmin):
 
     @admin.display(description=_("Counted by"))
     def counted_by(self, row: models.Policy) -> str:
-        rule = limiter().catalog().snapshot.rules.get(row.name)
-        return (" + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")) if rule else ""
+        if not (rule := limiter().catalog().snapshot.rules.get(row.name)):
+            return ""
+        return " + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")
 
     @admin.display(description=_("Limits"))
     def limit_summary(self, row: models.Policy) -> str:
@@ -68,27 +78,24 @@ class PolicyList(BaseAdmin):
         return super().changelist_view(request, context | (extra_context or {}))
 
     def _list_context(self) -> dict[str, object]:
-        saved, (_document, faults) = dict(models.Policy.objects.values_list("name", "id")), storage.load()
+        saved_ids = dict(models.Policy.objects.values_list("name", "id"))
+        _document, faults = storage.load()
         trials = limiter().catalog().snapshot.rules.trials
-        declared = {}
-        for one in all_declarations():
-            if not one.needs_saved_policy and (default := starting_point(one.name_apart)):
-                limits = RequestRule(default).limits("") or [Limit()]
-                words = "; ".join(map(in_words, limits)) if one.has_limit else gettext("Set by a function")
-                key = saved.get(one.name_apart) or saved.get(one.name) or saved.get(one.group)
-                declared[one.name_apart] = (one.name_apart, words, key)
+        declared = _declared_in_code(saved_ids)
         invalid = gettext("Invalid: “%s” is enforced strictly, as listed here. Open it to see why.")
         return {
             "notices": [*set_up_notices(), *(invalid % name for name in faults)],
             "undefined": undefined_policies(),
-            "declared": sorted(declared.values()),
+            "declared": declared,
             "on_trial": trials,
-            "is_empty": not saved,
+            "is_empty": not saved_ids,
         }
 
     def matrix(self, request: HttpRequest) -> HttpResponse:
         snapshot = limiter().catalog().snapshot
-        tiers = [ANONYMOUS, *snapshot.document.tiers, *([] if snapshot.default_tier else [""])]
+        tiers = [ANONYMOUS, *snapshot.document.tiers]
+        if not snapshot.default_tier:
+            tiers.append("")  # Signed in, with no tier.
         page = Paginator(sorted(all_rules(snapshot).items()), 100).get_page(request.GET.get("p"))
         rows = [(rule.policy, snapshot.policy_ids.get(name), _cells(rule, tiers)) for name, rule in page]
         title = _("Who gets what")
@@ -97,8 +104,25 @@ class PolicyList(BaseAdmin):
         )
 
 
+def _declared_in_code(saved_ids: Mapping[str, int]) -> list[Declared]:
+    by_name = {}
+    for declaration in all_declarations():
+        name = declaration.name_apart
+        if declaration.needs_saved_policy or not (default := starting_point(name)):
+            continue
+        if declaration.has_limit:
+            limits = "; ".join(_limits_in_words(RequestRule(default), ""))
+        else:
+            limits = gettext("Set by a function")
+        saved_id = saved_ids.get(name) or saved_ids.get(declaration.name) or saved_ids.get(declaration.group)
+        by_name[name] = Declared(name, limits, saved_id)
+    return sorted(by_name.values())
+
+
+def _limits_in_words(rule: RequestRule, tier: str) -> list[str]:
+    return [in_words(limit) for limit in rule.limits(tier) or [Limit()]]
+
+
 def _cells(rule: RequestRule, tiers: list[str]) -> list[tuple[bool, list[str]]]:
     """For each tier: whether the limits are its own, and what they are."""
-    return [
-        (tier in rule.tiers, [in_words(limit) for limit in rule.limits(tier) or [Limit()]]) for tier in tiers
-    ]
+    return [(tier in rule.tiers, _limits_in_words(rule, tier)) for tier in tiers]

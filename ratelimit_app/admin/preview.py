@@ -1,7 +1,7 @@
 """The preview on a policy's form: unsaved limits over recorded traffic."""
 
 from collections import defaultdict
-from typing import Any
+from typing import NamedTuple
 
 from django.db.models import QuerySet, Sum
 
@@ -28,42 +28,58 @@ MAX_DAYS = 31
 _LISTED = 15
 
 
-def preview(name: str, typed: Policy) -> dict[str, Any]:
+class Logged(NamedTuple):
+    """A row of the log, and what happened to its requests at the time."""
+
+    row: Recorded
+    outcome: int
+
+
+class Alike(NamedTuple):
+    """What the log's rows for the same requests have in common, whatever their unit."""
+
+    time: int
+    subject: str
+    view: str
+    status: int
+
+
+def preview(name: str, typed: Policy) -> dict[str, object]:
     """`name` is the policy's name as it is saved."""
     if not log_is_readable():
         return {}
-    known, proposed = limiter().catalog(), RequestRule(typed)
-
-    current = all_rules(known.snapshot).get(name) or all_rules(known.snapshot).get(shared_name(name))
-
-    def has_entry(subject: str) -> bool:
-        return bool(known.access_of(subject, None, known.network_of(subject)))
+    catalog = limiter().catalog()
+    proposed = RequestRule(typed)
+    rules = all_rules(catalog.snapshot)
+    current = rules.get(name) or rules.get(shared_name(name))
 
     recorded = RequestLog.objects.filter(
         policy=current.logged_as if current else name, time__gte=calendar.now() - MAX_DAYS * DAY
     )
-    rows = (
-        recorded.exclude(outcome=Outcome.STOPPED)
-        .filter(requests__gt=0)
-        .order_by("-time", "outcome", "-cost")
-        .values_list(*Recorded._fields[:-2], "outcome")
-    )
-    # Reversed, so that within a second the refunded come first and the refused last.
-    newest = list(rows[:MAX_ROWS])
-    tiers, refunds_by_status = known.snapshot.saved.tier_records, bool(current and current.policy.count)
-    traffic, units = [], _units_paid(recorded, newest[-1][0]) if newest and proposed.units else {}
-    for *columns, outcome in reversed(newest):
-        row = Recorded(*columns)
-        is_free = outcome in (Outcome.ALLOWED, Outcome.DELAYED) and not row.cost and not refunds_by_status
-        row = row._replace(units=units.get((row.time, row.subject, row.view, row.status), ()))
-        if not has_entry(row.subject):
-            traffic.append(row._replace(tier=tiers.to_shown(row.tier), is_free=is_free and bool(row.asked)))
+    logged = _latest_rows(recorded)
+    if not logged:
+        return {}
+    units = _units_paid(recorded, since=logged[0].row.time) if proposed.units else {}
+    tiers = catalog.snapshot.saved.tier_records
+    refunds_by_status = bool(current and current.policy.count)
+    traffic = []
+    for row, outcome in logged:
+        if catalog.access_of(row.subject, None, catalog.network_of(row.subject)):
+            continue  # An allow or deny entry decides for it, whatever the limits.
+        was_served = outcome in (Outcome.ALLOWED, Outcome.DELAYED)
+        traffic.append(
+            row._replace(
+                tier=tiers.to_shown(row.tier),
+                is_free=was_served and bool(row.asked) and not row.cost and not refunds_by_status,
+                units=units.get(Alike(row.time, row.subject, row.view, row.status), ()),
+            )
+        )
     if not traffic:
         return {}
     current = current or proposed
 
     def terms(subject: str) -> Terms:
-        return Terms(known.overrides(current, subject), known.renewal_of(subject))
+        return Terms(catalog.overrides(current, subject), catalog.renewal_of(subject))
 
     before = refusals(current, traffic, terms)
     if (typed.cost, typed.costs) != (current.policy.cost, current.policy.costs):
@@ -75,22 +91,24 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
             for row in traffic
         ]
     after = refusals(proposed, traffic, terms)
-    worst = sorted(
-        before | after, key=lambda subject: (-abs(after[subject] - before[subject]), -after[subject], subject)
-    )[:_LISTED]
+
+    def most_changed_first(subject: str) -> tuple[int, int, str]:
+        return -abs(after[subject] - before[subject]), -after[subject], subject
+
+    worst = sorted(before | after, key=most_changed_first)[:_LISTED]
     names = names_of(worst)
     return {
         "since": when(traffic[0].time),
         "until": when(traffic[-1].time),
-        "cut_short": len(newest) == MAX_ROWS,
+        "cut_short": len(logged) == MAX_ROWS,
         "requests": sum(row.requests for row in traffic),
         "subjects": len({row.subject for row in traffic}),
         "before": {"requests": before.total(), "subjects": len(before)},
         "after": {"requests": after.total(), "subjects": len(after)},
         "worst": [(names.get(subject, subject), before[subject], after[subject]) for subject in worst],
         "suggestions": [
-            (found, in_words(found.limit), found.limit.algorithm in BUCKETS)
-            for found in suggestions(proposed, traffic)
+            (suggestion, in_words(suggestion.limit), suggestion.limit.algorithm in BUCKETS)
+            for suggestion in suggestions(proposed, traffic)
         ],
         "other_requests": any(
             getattr(typed, field) != getattr(current.policy, field)
@@ -105,13 +123,36 @@ def preview(name: str, typed: Policy) -> dict[str, Any]:
     }
 
 
-def _units_paid(recorded: QuerySet[RequestLog], since: int) -> dict[tuple[int, str, str, int], Units]:
+def _latest_rows(recorded: QuerySet[RequestLog]) -> list[Logged]:
+    """At most MAX_ROWS, the oldest first. Within a second, the refunded come first and the refused last."""
+    newest_first = (
+        recorded.exclude(outcome=Outcome.STOPPED)
+        .filter(requests__gt=0)
+        .order_by("-time", "outcome", "-cost")
+        .values_list("time", "subject", "tier", "status", "requests", "asked", "cost", "view", "outcome")
+    )
+    logged = [
+        Logged(Recorded(time, subject, tier, status, requests, asked, cost, view), outcome)
+        for time, subject, tier, status, requests, asked, cost, view, outcome in newest_first[:MAX_ROWS]
+    ]
+    logged.reverse()
+    return logged
+
+
+def _units_paid(recorded: QuerySet[RequestLog], since: int) -> dict[Alike, Units]:
     """On average, by the requests that are alike in a second. The log holds each unit in rows of its own."""
-    alike = recorded.filter(time__gte=since).values_list("time", "subject", "view", "status", "unit")
-    sums = {tuple(row[:5]): row[5:] for row in alike.annotate(n=Sum("requests"), paid=Sum("cost")).order_by()}
-    found: dict[Any, Units] = defaultdict(tuple)
-    for (*which, unit), (_none, paid) in sums.items():
-        requests, _cost = sums.get((*which, None), (0, 0))
-        if unit and requests:
-            found[tuple(which)] += ((unit, int(paid // requests)),)
-    return found
+    groups = recorded.filter(time__gte=since).values_list("time", "subject", "view", "status", "unit")
+    sums = groups.annotate(count=Sum("requests"), paid=Sum("cost")).order_by()
+    requests: dict[Alike, int] = {}
+    paid_in_units = []
+    for time, subject, view, status, unit, count, paid in sums:
+        alike = Alike(time, subject, view, status)
+        if unit is None:
+            requests[alike] = count
+        elif unit:
+            paid_in_units.append((alike, unit, paid))
+    averages: dict[Alike, Units] = defaultdict(tuple)
+    for alike, unit, paid in paid_in_units:
+        if requests.get(alike):
+            averages[alike] += ((unit, int(paid // requests[alike])),)
+    return averages

@@ -1,6 +1,8 @@
 """The last 15 minutes, for an operator on call."""
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
@@ -13,13 +15,23 @@ from ..runtime.limiter import limiter
 from ..usage import calendar, recent
 from ..usage.recent import Traffic
 from .base import ReadOnlyAdmin
-from .charts import chart
+from .charts import Column, chart
 from .notices import partial_log_notices, set_up_notices
 
 _TOP = 10
 
 
+class Ranking(NamedTuple):
+    """One of the page's tables."""
+
+    heading: str
+    lines: list[dict[str, object]]
+    are_networks: bool = False
+
+
 class RightNowAdmin(ReadOnlyAdmin):
+    """The page that shows who is busiest and who is being refused."""
+
     def get_urls(self) -> list[URLPattern]:
         return [self.route("", "changelist", self.show)]
 
@@ -31,14 +43,11 @@ class RightNowAdmin(ReadOnlyAdmin):
             return notice
         since = recent.first_minute()
         minutes, subjects = recent.by_minute(since), recent.by_subject(since)
+        networks = recent.by_network(subjects)
         rankings = [
-            (
-                _("Busiest networks"),
-                True,
-                _ranked(recent.by_network(subjects), lambda traffic: traffic.requests),
-            ),
-            (_("Busiest subjects"), False, _ranked(subjects, lambda traffic: traffic.requests)),
-            (_("Most refused subjects"), False, _ranked(subjects, lambda traffic: traffic.refused)),
+            Ranking(_("Busiest networks"), _ranked(networks, attrgetter("requests")), are_networks=True),
+            Ranking(_("Busiest subjects"), _ranked(subjects, attrgetter("requests"))),
+            Ranking(_("Most refused subjects"), _ranked(subjects, attrgetter("refused"))),
         ]
         notices = [*set_up_notices(), *partial_log_notices()]
         if len(subjects) == recent.MOST_SUBJECTS:
@@ -50,19 +59,20 @@ class RightNowAdmin(ReadOnlyAdmin):
             notices=notices,
             allowed=sum(minute.allowed for minute in minutes.values()),
             refused=sum(minute.refused for minute in minutes.values()),
-            chart=minutes and _by_minute(since, minutes),
+            chart=_by_minute(since, minutes) if minutes else None,
             rankings=rankings,
         )
 
 
-def _ranked(found: Mapping[str, Traffic], size: Callable[[Traffic], int]) -> list[dict[str, object]]:
-    top = sorted((one for one in found if size(found[one])), key=lambda one: -size(found[one]))[:_TOP]
+def _ranked(by_subject: Mapping[str, Traffic], size: Callable[[Traffic], int]) -> list[dict[str, object]]:
+    sizes = {subject: size(traffic) for subject, traffic in by_subject.items() if size(traffic)}
+    top = sorted(sizes, key=lambda subject: sizes[subject], reverse=True)[:_TOP]
     names = names_of(top)
     return [
         {
             "subject": subject,
             "label": names.get(subject, subject.removeprefix("network:")),
-            "traffic": found[subject],
+            "traffic": by_subject[subject],
             "is_blocked": _is_blocked(subject),
         }
         for subject in top
@@ -70,9 +80,9 @@ def _ranked(found: Mapping[str, Traffic], size: Callable[[Traffic], int]) -> lis
 
 
 def _is_blocked(subject: str) -> bool:
-    known = limiter().catalog()
-    own_entry = known.customers.access.action_for(network_subject(subject) or subject)
-    return DENY in (own_entry, known.access_of(subject, None, known.network_of(subject)))
+    catalog = limiter().catalog()
+    own_entry = catalog.customers.access.action_for(network_subject(subject) or subject)
+    return DENY in (own_entry, catalog.access_of(subject, None, catalog.network_of(subject)))
 
 
 def _by_minute(since: int, minutes: Mapping[int, Traffic]) -> dict[str, object]:
@@ -82,5 +92,5 @@ def _by_minute(since: int, minutes: Mapping[int, Traffic]) -> dict[str, object]:
     for start in starts:
         traffic = minutes.get(start, Traffic())
         counts = {"passed": traffic.allowed, "refused": traffic.refused}
-        columns.append((tooltip % {"time": f"{calendar.local(start):%H:%M}", **counts}, counts))
+        columns.append(Column(tooltip % {"time": f"{calendar.local(start):%H:%M}", **counts}, counts))
     return chart(columns, [f"{calendar.local(start):%H:%M}" for start in starts[::3]])

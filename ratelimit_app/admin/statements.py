@@ -18,7 +18,7 @@ from ..core.clock import SECOND
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule, longest_quotas
 from ..lookup import quotas
-from ..lookup.standing import Gauge, Standing
+from ..lookup.standing import Standing
 from ..policies.discovery import all_rules
 from ..policies.rows import rows
 from ..runtime.limiter import limiter
@@ -33,7 +33,7 @@ _MOST_UNUSED = 20
 
 
 class GrantForm(forms.Form):
-    """`receipt` makes a second click do nothing."""
+    """An extra amount for this period. The `receipt` posted with it makes a second click do nothing."""
 
     amount = forms.IntegerField(label=_("Amount"), min_value=1, max_value=MAX_AMOUNT, localize=True)
     unit = forms.ChoiceField(label=_("Unit"))
@@ -49,38 +49,43 @@ def bills(standings: Sequence[Standing]) -> list[dict[str, object]]:
 
     Each takes several queries. So among many such policies, those that it has never used are left out.
     """
-    with_quota = [one for one in standings if any(gauge.period for gauge in one.gauges)]
+    with_quota = [standing for standing in standings if _has_quota(standing)]
     if not with_quota or not limiter().log_probe.answers():
         return []
     try:
         if len(with_quota) > _MOST_UNUSED:
             rows_of_subject = models.QuotaUse.objects.filter(subject=with_quota[0].subject)
             used = set(rows_of_subject.values_list("counter", flat=True).distinct())
-            with_quota = [one for one in with_quota if any(_is_in_use(gauge, used) for gauge in one.gauges)]
-        return [_bill(one.rule, one.subject) for one in with_quota]
+            with_quota = [standing for standing in with_quota if _is_in_use(standing, used)]
+        return [_bill(standing.rule, standing.subject) for standing in with_quota]
     except DatabaseError:
         return []
 
 
-def _is_in_use(gauge: Gauge, used_counters: set[str]) -> bool:
-    return bool(gauge.used) or gauge.counter in used_counters
+def _has_quota(standing: Standing) -> bool:
+    return any(gauge.period for gauge in standing.gauges)
+
+
+def _is_in_use(standing: Standing, used_counters: set[str]) -> bool:
+    return any(gauge.used or gauge.counter in used_counters for gauge in standing.gauges)
 
 
 def _bill(rule: Rule, subject: str) -> dict[str, object]:
     """The subject's statements under a policy, the latest first, and its last grants."""
-    found = _statements(rule, subject)
+    latest_first = _statements(rule, subject)
     grants = (
         rows(models.Grant).filter(policy=rule.policy.record, subject=subject).order_by("-id")[:_MOST_GRANTS]
     )
     return {
         "policy": rule.name,
-        "statements": [(one, one.end - timedelta(days=1)) for one in found],
-        "grants": [(when(one.time // SECOND), one) for one in grants],
+        "statements": [(statement, statement.end - timedelta(days=1)) for statement in latest_first],
+        "grants": [(when(grant.time // SECOND), grant) for grant in grants],
     }
 
 
 def _statements(rule: Rule, subject: str) -> list[Statement]:
-    found, record = quotas.usage(rule, subject, None), rule.policy.record
+    listed = quotas.usage(rule, subject, None)
+    record = rule.policy.record
     used = models.QuotaUse.objects.filter(subject=subject, counter__in=statements.counters_of(record))
     # Past days are left out where there are longer periods: they are not what anyone is billed for.
     longest = [counter.name for counter in longest_quotas(quotas.quotas_of(rule, subject)).values()]
@@ -89,10 +94,9 @@ def _statements(rule: Rule, subject: str) -> list[Statement]:
         periods = [
             period for name in longest if (period := statements.period_of(record, name, subject, start))
         ]
-        found += [
-            one for one in statements.statements_of(record, subject, start, periods) if one not in found
-        ]
-    return found
+        of_periods = statements.statements_of(record, subject, start, periods)
+        listed += [statement for statement in of_periods if statement not in listed]
+    return listed
 
 
 class Granting(BaseAdmin):

@@ -1,5 +1,6 @@
+"""The pages for tiers."""
+
 from collections.abc import Sequence
-from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
@@ -20,6 +21,8 @@ from .history import HasHistory
 
 
 class TierForm(ReviewedForm):
+    """A tier, checked as a policy file's would be."""
+
     def clean(self) -> None:
         super().clean()  # Without it, Django skips the uniqueness checks.
         if self.cleaned_data.get("name", "").lower() == ANONYMOUS:
@@ -29,20 +32,22 @@ class TierForm(ReviewedForm):
             require_number("rank", self.cleaned_data.get("rank", 0), -(10**9), 10**9)
 
 
-class TierAdmin(HasHistory):
+class TierAdmin(HasHistory[TierForm]):
+    """The pages for every tier but the built-in anonymous one."""
+
     form = TierForm
     list_display = ["name", "is_default", "rank"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[models.Tier]:
         return super().get_queryset(request).exclude(name=ANONYMOUS)
 
-    def consequences(self, request: HttpRequest, form: ReviewedForm) -> Sequence[str]:
+    def consequences(self, request: HttpRequest, form: TierForm) -> Sequence[str]:
         return consequences.of_tier(form.instance.pk, form.instance.name, _entry(form.instance))
 
     def consequences_of_deleting(self, row: Model) -> Sequence[str]:
         return consequences.of_tier(row.pk, None, None)
 
-    def save_model(self, request: HttpRequest, obj: models.Tier, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: models.Tier, form: TierForm, change: bool) -> None:
         put_tier(obj.name, _entry(obj), obj.pk)
         obj.pk = models.Tier.objects.get(name=obj.name).pk
 

@@ -26,6 +26,7 @@ from ..usage import calendar
 from ..usage.reports import Report
 from .editing import EditingAdmin
 from .notices import log_is_down, when
+from .policy_forms import PolicyForm
 
 _LISTED = 15
 
@@ -33,7 +34,12 @@ _LISTED = 15
 def current_policy(name: str) -> Policy | None:
     """The saved one, or else what decorators declare."""
     all_declarations()
-    return storage.load(name=name)[0].policies.get(name) or starting_point(name)
+    saved, _faults = storage.load(name=name)
+    return saved.policies.get(name) or starting_point(name)
+
+
+def _saved_id(name: str) -> int | None:
+    return rows(models.Policy).filter(name=name).values_list("id", flat=True).first()
 
 
 def why_not_tried(typed: Policy, current: Policy | None) -> str:
@@ -43,10 +49,12 @@ def why_not_tried(typed: Policy, current: Policy | None) -> str:
         return _("A trial changes only the limits. Save or undo your other changes first.")
     if typed.limits == current.limits:
         return _("Type the limits to try first. These are the ones in force.")
-    return _("The policy is off, so a trial would see nothing.") if current.mode == "off" else ""
+    if current.mode == "off":
+        return _("The policy is off, so a trial would see nothing.")
+    return ""
 
 
-class TrialActions(EditingAdmin):
+class TrialActions(EditingAdmin[PolicyForm]):
     """The part of the policies' admin that runs trials."""
 
     def begin_trial(self, request: HttpRequest, typed: Policy) -> HttpResponse:
@@ -58,7 +66,7 @@ class TrialActions(EditingAdmin):
         return redirect(self.page_of(typed.name))
 
     def page_of(self, name: str) -> str:
-        key = rows(models.Policy).filter(name=name).values_list("id", flat=True).first()
+        key = _saved_id(name)
         return self.url("policy_change", key) if key else self.url("policy_add", name=name)
 
     def trial_card(self, request: HttpRequest, name: str) -> dict[str, object] | None:
@@ -74,13 +82,12 @@ class TrialActions(EditingAdmin):
         }
         if not request.user.has_perm("ratelimit_app.view_dailyusage"):
             return card | {"note": _("Its figures need the permission to view usage reports.")}
-        if config().LOG == "off" or not log_is_readable():
-            return card | {
-                "note": log_is_down()
-                if config().LOG != "off"
-                else _("The log is off, so there are no figures.")
-            }
-        report = Report(since=calendar.day_of(row.time)[0], policy=trial.logged_as)
+        if config().LOG == "off":
+            return card | {"note": _("The log is off, so there are no figures.")}
+        if not log_is_readable():
+            return card | {"note": log_is_down()}
+        first_midnight, _next_midnight = calendar.day_of(row.time)
+        report = Report(since=first_midnight, policy=trial.logged_as)
         return card | {
             "refused": sum(total["would_refuse"] for total in report.rows("policy")),
             "subjects": list(with_names(report.top_subjects(["would_refuse"], _LISTED)["would_refuse"])),
@@ -99,24 +106,18 @@ class TrialActions(EditingAdmin):
                 return redirect(self.url("policy_changelist"))
             if not self._may_end(request, row.policy):
                 raise PermissionDenied
-            trial, policy = (
-                load_trials(tier_names(), policy=row.policy).get(row.policy),
-                current_policy(row.policy),
-            )
-            if (
-                "_adopt" in request.POST
-                and policy
-                and limit_rows(policy.limits, tier_names()) != row.replaces
-            ):
+            trial = load_trials(tier_names(), policy=row.policy).get(row.policy)
+            policy = current_policy(row.policy)
+            adopts = "_adopt" in request.POST
+            if adopts and policy and limit_rows(policy.limits, tier_names()) != row.replaces:
                 reason = _(
                     "The limits in force were edited during the trial, and adopting it would undo that."
                 )
                 self.message_user(request, reason + " " + _("Type its limits in the form."), messages.ERROR)
                 return redirect(self.page_of(row.policy))
             row.delete()
-            if "_adopt" in request.POST and trial and policy:
-                key = rows(models.Policy).filter(name=policy.name).values_list("id", flat=True).first()
-                put_policy(replace(policy, limits=trial.limits), key)
+            if adopts and trial and policy:
+                put_policy(replace(policy, limits=trial.limits), _saved_id(policy.name))
                 self.message_user(
                     request, _("The trial's limits are now in force, and usage is kept."), messages.SUCCESS
                 )

@@ -1,11 +1,12 @@
 """Form fields for lists, subjects and ends."""
 
 import re
-from datetime import datetime, time
-from typing import Any
+from datetime import date, datetime, time
+from typing import TYPE_CHECKING, NamedTuple
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.forms.renderers import BaseRenderer
 from django.urls import reverse_lazy
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -16,13 +17,25 @@ from ..core import costs
 from ..lookup.typed import UnknownSubject, one_subject
 from .theme import SplitDateTime
 
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+
+class Layout(NamedTuple):
+    """How a list is typed and shown."""
+
+    separators: str  # A regular expression.
+    one_a_line: bool = True
+
+
 # A path can hold a comma or a space, so there they separate only what starts like a path.
-_SEPARATORS = {
-    "paths": r"[\r\n]|,\s|[,; \t]+(?=/)|[ \t]+(?=\*)",
-    "names": r"[\r\n,;]",
-    "lines": r"[\r\n]|,\s+(?![0-9]|[^{]*})",
-    "words": r"[\r\n,]",
-}
+PATHS = Layout(r"[\r\n]|,\s|[,; \t]+(?=/)|[ \t]+(?=\*)")
+URL_NAMES = Layout(r"[\r\n,;]")
+COST_LINES = Layout(r"[\r\n]|,\s+(?![0-9]|[^{]*})")
+COMMA_SEPARATED = Layout(r"[\r\n,]", one_a_line=False)
+
+_SUBJECT_LABEL = _("Subject")
+_SUBJECT_HELP = _("A username, an account, an address, a used API key, or a subject such as org:17.")
 
 _NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,20}"
 _AMOUNT_FIRST = re.compile(rf"(?P<amount>{_NUMBER})\s*(?P<unit>[^\W\d]\w*)")
@@ -30,72 +43,80 @@ _UNIT_FIRST = re.compile(rf"(?P<unit>\w+)\s*[=:]\s*(?P<amount>{_NUMBER})")
 
 
 class ListField(forms.CharField):
-    """A list, typed one item a line or with commas. It `holds` one of the kinds in _SEPARATORS."""
+    """A list, typed one item a line or with commas."""
 
-    def __init__(self, *, holds: str = "words", **kwargs: Any) -> None:
-        self._separators, self._joiner = _SEPARATORS[holds], ", " if holds == "words" else "\n"
-        box = forms.Textarea({"rows": 2, "class": "vLargeTextField"})
-        widget = forms.TextInput({"class": "vTextField"}) if holds == "words" else box
-        super().__init__(required=False, widget=widget, **kwargs)
+    def __init__(
+        self, *, label: "StrOrPromise", help_text: "StrOrPromise" = "", layout: Layout = COMMA_SEPARATED
+    ) -> None:
+        self._layout = layout
+        widget: forms.Widget
+        if layout.one_a_line:
+            widget = forms.Textarea({"rows": 2, "class": "vLargeTextField"})
+        else:
+            widget = forms.TextInput({"class": "vTextField"})
+        super().__init__(label=label, help_text=help_text, required=False, widget=widget)
 
-    def prepare_value(self, value: Any) -> Any:
-        return self._joiner.join(map(str, value)) if isinstance(value, list) else value
+    def prepare_value(self, value: object) -> object:
+        if not isinstance(value, list):
+            return value
+        joiner = "\n" if self._layout.one_a_line else ", "
+        return joiner.join(map(str, value))
 
-    def clean(self, value: Any) -> list[str]:
-        return [item.strip() for item in re.split(self._separators, super().clean(value)) if item.strip()]
+    def clean(self, value: object) -> list[str]:
+        items = re.split(self._layout.separators, super().clean(value))
+        return [item.strip() for item in items if item.strip()]
 
-    def has_changed(self, initial: Any, data: Any) -> bool:
+    def has_changed(self, initial: object, data: object) -> bool:
         return str(self.prepare_value(initial) or "").split() != str(data or "").split()
 
 
 class CostField(forms.CharField):
     """A number of requests, or amounts of units: `1000 tokens, 2 images`, or `tokens = 1000`."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(
-            required=False, max_length=1000, widget=forms.TextInput({"class": "vTextField"}), **kwargs
-        )
+    def __init__(self, *, label: "StrOrPromise", help_text: "StrOrPromise") -> None:
+        widget = forms.TextInput({"class": "vTextField"})
+        super().__init__(label=label, help_text=help_text, required=False, max_length=1000, widget=widget)
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> object:
         return costs.in_text(value) if isinstance(value, dict) else value
 
-    def clean(self, value: Any) -> int | dict[str, int] | None:
+    def clean(self, value: object) -> int | dict[str, int] | None:
         text = super().clean(value)
         return _read_cost(text) if text else None
 
-    def has_changed(self, initial: Any, data: Any) -> bool:
+    def has_changed(self, initial: object, data: object) -> bool:
         return super().has_changed("" if initial is None else str(self.prepare_value(initial)), data)
 
 
 class CostsField(ListField):
     """A table of costs, typed as a URL name and a cost on each line."""
 
-    _LINE = re.compile(r"""["']?([^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)([0-9{].*?),?""")
+    _LINE = re.compile(r"""["']?(?P<name>[^\s"'=]+?)["']?(?:\s*=\s*|:?\s+)(?P<cost>[0-9{].*?),?""")
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(holds="lines", **kwargs)
+    def __init__(self, *, label: "StrOrPromise", help_text: "StrOrPromise") -> None:
+        super().__init__(label=label, help_text=help_text, layout=COST_LINES)
 
-    def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            lines = (
-                (name, costs.in_text(cost) if isinstance(cost, dict) else cost)
-                for name, cost in value.items()
-            )
-            return "\n".join(sorted(f"{name} = {cost}" for name, cost in lines))
-        return value
+    def prepare_value(self, value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        lines = []
+        for name, cost in value.items():
+            text = costs.in_text(cost) if isinstance(cost, dict) else cost
+            lines.append(f"{name} = {text}")
+        return "\n".join(sorted(lines))
 
-    def clean(self, value: Any) -> dict[str, int | dict[str, int]]:  # type: ignore[override]
-        found = {}
+    def clean(self, value: object) -> dict[str, int | dict[str, int]]:  # type: ignore[override]
+        by_name = {}
         for line in super().clean(value):
             match = self._LINE.fullmatch(line[:600])
             if not match:
                 raise ValidationError(
                     _("“%s” is not a URL name and a whole number, such as search = 5.") % line[:80]
                 )
-            if match[1] in found:
-                raise ValidationError(_("“%s” has two costs.") % match[1])
-            found[match[1]] = _read_cost(match[2])
-        return found
+            if match["name"] in by_name:
+                raise ValidationError(_("“%s” has two costs.") % match["name"])
+            by_name[match["name"]] = _read_cost(match["cost"])
+        return by_name
 
 
 def _read_cost(text: str) -> int | dict[str, int]:
@@ -115,11 +136,17 @@ def _read_cost(text: str) -> int | dict[str, int]:
 class WithChoices(forms.Widget):
     """A text box, and a menu whose choice admin.js adds to it."""
 
-    def __init__(self, inner: forms.Widget, prompt: Any, options: list[tuple[str, str]]) -> None:
+    def __init__(self, inner: forms.Widget, prompt: "StrOrPromise", options: list[tuple[str, str]]) -> None:
         super().__init__()
         self.inner, self.prompt, self.options = inner, prompt, options
 
-    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+    def render(
+        self,
+        name: str,
+        value: object,
+        attrs: dict[str, object] | None = None,
+        renderer: BaseRenderer | None = None,
+    ) -> SafeString:
         return format_html(
             '<div class="rl-with-choices">{}<select data-adds-to="{}" aria-label="{}">'
             '<option value="">{}</option>{}</select></div>',
@@ -137,21 +164,24 @@ def subject_input() -> forms.TextInput:
 
 
 class SubjectField(forms.CharField):
-    """Takes a name rather than offering a list, so it works for any number of users."""
+    """A subject. It takes a name rather than offering a list, so it works for any number of users."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        kwargs.setdefault("label", _("Subject"))
-        kwargs.setdefault(
-            "help_text",
-            _("A username, an account, an address, a used API key, or a subject such as org:17."),
+    def __init__(
+        self,
+        *,
+        label: "StrOrPromise" = _SUBJECT_LABEL,
+        help_text: "StrOrPromise" = _SUBJECT_HELP,
+        required: bool = True,
+    ) -> None:
+        super().__init__(
+            label=label, help_text=help_text, required=required, widget=subject_input(), max_length=2000
         )
-        super().__init__(widget=subject_input(), max_length=2000, **kwargs)
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> object:
         name = names_of([value]).get(value) if isinstance(value, str) and value.isprintable() else None
         return name if name and find_subject(name) == value else value
 
-    def clean(self, value: Any) -> str | None:
+    def clean(self, value: object) -> str | None:
         if not (text := super().clean(value)):
             return None
         try:
@@ -159,7 +189,7 @@ class SubjectField(forms.CharField):
         except UnknownSubject as error:
             raise ValidationError(str(error)) from None
 
-    def has_changed(self, initial: Any, data: Any) -> bool:
+    def has_changed(self, initial: object, data: object) -> bool:
         return super().has_changed(self.prepare_value(initial), data)
 
 
@@ -170,7 +200,9 @@ class UntilField(forms.SplitDateTimeField):
         help_text = _("Leave empty for no end. With no time, it lasts to the end of that day.")
         super().__init__(label=_("Until"), required=False, widget=SplitDateTime, help_text=help_text)
 
-    def compress(self, data_list: Any) -> datetime | None:
-        if data_list and data_list[0] and data_list[1] is None:
-            data_list = [data_list[0], time(23, 59, 59)]
+    def compress(self, data_list: tuple[date, time] | None) -> datetime | None:
+        if data_list:
+            day, time_of_day = data_list
+            if day and time_of_day is None:
+                data_list = (day, time(23, 59, 59))
         return super().compress(data_list)

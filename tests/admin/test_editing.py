@@ -140,7 +140,7 @@ def test_a_rename_keeps_counters_reports_and_previews(limits, operator):
     ],
 )
 def test_a_surprise_is_said_before_it_is_saved(limits, operator, name, typed, said):
-    in_code = "".join(policy(name=one, where="") for one in ("named", "scoped", "search", "job"))
+    in_code = "".join(policy(name=name, where="") for name in ("named", "scoped", "search", "job"))
     limits.policies(policy() + policy(name="api-by-address", key="ip") + in_code)
     exported = command("ratelimit_export")
     asked = edit(operator, name).press(**typed)
@@ -198,7 +198,7 @@ def test_views_that_share_a_group_are_overridden_one_at_a_time(limits, operator,
 
     slow, quick = (ratelimit("shared", key="ip", rate=rate)(plain) for rate in ("2/m", "6/m"))
     ratelimit("chosen", key="ip", rate=lambda group, request: "1/m", penalty="5m")(plain)
-    listed = {name: words for name, words, _ in operator.get(f"{ADMIN}policy/").context["declared"]}
+    listed = {row.name: row.limits for row in operator.get(f"{ADMIN}policy/").context["declared"]}
     assert (listed["shared[2/m]"], listed["shared[6/m]"]) == ("2 in any minute", "6 in any minute")
     slow(rf.get("/"))
     Tab(operator, "policy/add/?name=shared[2/m]").press(limits__0__rate="3/m")

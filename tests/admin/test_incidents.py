@@ -20,7 +20,7 @@ def test_an_attack_over_a_network_stands_out_and_is_blocked_for_a_time(limits, o
     passes(operator, count=8, REMOTE_ADDR="198.51.100.1")
     models.AccessRule.objects.create(subject="net:203.0.113.77/32", action="allow")
     page = Tab(operator, "recentusage/")
-    networks, busiest, refused = (lines[0] for _, _, lines in page.context["rankings"])
+    networks, busiest, refused = (ranking.lines[0] for ranking in page.context["rankings"])
     assert (page.context["allowed"], page.context["refused"]) == (41, 3)
     assert busiest["label"] == refused["label"] == "ip:198.51.100.1"
     assert (networks["label"], networks["traffic"].allowed, len(networks["traffic"].addresses)) == (
@@ -104,7 +104,7 @@ def test_billing_by_eye(limits, operator, member):
     assert sum(row.requests for row in log.context["cl"].result_list) == 7
     assert "From 01/01/2030" in log.text
     by_key = operator.get(f"{url}&subject=hush&policy=API")
-    assert (by_key.context["tiles"][0][2], by_key.text.count("hush")) == ("2", 1)
+    assert (by_key.context["tiles"][0].value, by_key.text.count("hush")) == ("2", 1)
     name = operator.get(url.replace("?", "csv/?subject=Sam Lee&"))["Content-Disposition"]
     assert name == 'attachment; filename="usage-sam-lee-by-subject-2030-01-01-to-2030-01-31.csv"'
     assert "No such customer" in operator.get(f"{url}&subject=user:99").text

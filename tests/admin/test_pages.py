@@ -1,4 +1,5 @@
 import re
+from itertools import chain
 
 import pytest
 from django.contrib.admin.models import LogEntry
@@ -30,7 +31,7 @@ def as_opened(page):
     """What a browser would post if Save were pressed at once."""
     formset = page.context["inline_admin_formsets"][0].formset
     forms = [page.context["adminform"].form, formset.management_form, *formset.forms]
-    return {field.html_name: field.value() for one in forms for field in one if field.value() is not None}
+    return {field.html_name: field.value() for field in chain(*forms) if field.value() is not None}
 
 
 def test_a_policy_typed_loosely_is_enforced_and_read_back(limits, operator):
@@ -77,7 +78,7 @@ def test_the_starter_saves_as_it_opens(limits, operator):
 
 
 def test_each_decorator_is_listed_and_can_be_overridden(limits, operator):
-    declared = {name: words for name, words, _ in operator.get(f"{ADMIN}policy/").context["declared"]}
+    declared = {row.name: row.limits for row in operator.get(f"{ADMIN}policy/").context["declared"]}
     assert (
         declared["tests.site.views.Reports.dispatch"]
         == declared["signup[post:username]"]
@@ -91,7 +92,7 @@ def test_each_decorator_is_listed_and_can_be_overridden(limits, operator):
 def test_the_table_shows_who_gets_what(limits, operator):
     limits.policies("[tiers.pro]\n" + policy(limits='{ rate = "2/m" }, { tier = "pro", rate = "unlimited" }'))
     page = operator.get(f"{ADMIN}policy/by-tier/")
-    cells = next(cells for found, _, cells in page.context["rows"] if found.name == "api")
+    cells = next(cells for listed, _, cells in page.context["rows"] if listed.name == "api")
     markup = re.compile(r'<(\w+) class="breadcrumbs"')
     assert markup.findall(page.text) == markup.findall(operator.get(f"{ADMIN}policy/").text)
     assert dict(zip(page.context["tiers"], cells, strict=True)) == {
@@ -185,7 +186,7 @@ def test_which_policies_match_a_url(limits, operator, url, names):
         policy() + policy(name="login", where='views = ["login"]') + policy(name="scoped", where="")
     )
     matches = operator.post(f"{ADMIN}subject/", {"method": "GET", "url": url}).context["matches"]
-    assert [found.name for found, *_ in matches] == names
+    assert [matched.name for matched, *_ in matches] == names
     assert [line.split()[0] for line in command("ratelimit_status", "--url", url).splitlines()[1:]] == names
 
 

@@ -41,7 +41,7 @@ def test_the_subject_page_has_statements_and_grants_once(limits, operator, clien
     assert "required" in asked.press("Grant", amount=50).text
     pages = [asked.press("Grant", amount=50, note="<b>sorry</b>") for _ in range(2)]
     (bill,) = pages[1].context["profiles"][0]["billing"]
-    assert [(one.granted, one.used, one.overage) for one, _ in bill["statements"]] == [
+    assert [(row.granted, row.used, row.overage) for row, _ in bill["statements"]] == [
         (50, 20, 0),
         (0, 9400, 400),
     ]
@@ -58,7 +58,7 @@ def test_the_dashboard_and_the_preview_know_units(limits, operator):
         with api.acquire("api", "job", {"tokens": 1000}) as permit:
             permit.set_cost({"tokens": 300})
     assert [
-        Tab(operator, f"dailyusage/{query}").context["tiles"][3][2] for query in ("", "?unit=tokens")
+        Tab(operator, f"dailyusage/{query}").context["tiles"][3].value for query in ("", "?unit=tokens")
     ] == ["4", "1,200"]
     typed = {"name": "api", "mode": "enforce", "on_store_failure": "local", "cost": "1000 tokens"}
     typed |= {"limits-0-rate": "1400/m", "limits-0-unit": "tokens"}

@@ -23,7 +23,7 @@ def test_a_trial_refuses_nothing_and_foretells_what_adopting_refuses(limits, ope
 
     def traffic():
         headers = [{"headers": {"X-Forwarded-For": f"192.0.2.{number}"}} for number in (1, 2, 3)]
-        return [10 - passes(caller, **one) for one in headers]
+        return [10 - passes(caller, **header) for header in headers]
 
     tab = edit(operator)
     for _ in range(2):

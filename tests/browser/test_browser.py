@@ -31,16 +31,18 @@ def web(redis_site):
 @pytest.fixture
 def sign_in(web):
     problems = []
+
+    def note_violation(message):
+        if "Content Security" in message.text:
+            problems.append(message.text)
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
 
         def open_as(handle, **options):
             page = browser.new_page(base_url=f"{web.address}/admin/ratelimit_app/", **options)
             page.on("pageerror", lambda error: problems.append(error))
-            page.on(
-                "console",
-                lambda message: "Content Security" in message.text and problems.append(message.text),
-            )
+            page.on("console", note_violation)
             page.goto("../login/?next=/admin/")
             page.fill("#id_username", handle)
             page.fill("#id_password", "right")
