@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from typing import Any
+from typing import NoReturn
 
 from django.core.management import CommandError
 from django.core.management.base import OutputWrapper
@@ -19,28 +19,28 @@ from ..usage.reports import as_csv
 FORMATS = ("table", "csv", "json")
 
 
-def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """A column is aligned to the right unless its first value is text."""
     cells = [list(row) for row in rows]
-    numeric = [bool(cells) and not isinstance(cells[0][index], str) for index in range(len(header))]
-    lines = [list(header), *([_text(cell) for cell in row] for row in cells)]
-    widths = [max(len(line[index]) for line in lines) for index in range(len(header))]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(line, widths, numeric, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    lines = [list(header)]
+    for row in cells:
+        lines.append([_text(cell) for cell in row])
+    for column in range(len(header)):
+        width = max(len(line[column]) for line in lines)
+        is_numeric = bool(cells) and not isinstance(cells[0][column], str)
+        for line in lines:
+            line[column] = line[column].rjust(width) if is_numeric else line[column].ljust(width)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def progress_bar(description: str, unit: str, total: int | None = None) -> "tqdm[Any]":
+def progress_bar(description: str, unit: str, total: int | None = None) -> "tqdm[NoReturn]":
     """On standard error, and only for work that lasts."""
     return tqdm(
         desc=description, unit=unit, total=total, unit_scale=True, delay=1, mininterval=0.5, leave=False
     )
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     text = f"{cell:,}" if isinstance(cell, int) else str(cell)
     return text if text.isprintable() else repr(text)  # A terminal would obey control characters.
 
@@ -60,11 +60,11 @@ def midnight_of(text: str) -> int:
         raise CommandError(f"{text!r} is not a date such as 2026-01-31.") from None
 
 
-def write_rows(out: OutputWrapper, form: str, header: list[str], rows: Iterable[dict[str, object]]) -> None:
+def write_rows(out: OutputWrapper, format: str, header: list[str], rows: Iterable[dict[str, object]]) -> None:
     """CSV and JSON are written a row at a time, however many there are."""
-    if form == "table":
+    if format == "table":
         out.write(table(header, (row.values() for row in rows)))
-    elif form == "csv":
+    elif format == "csv":
         for line in as_csv(header, rows):
             out.write(line, ending="")
     else:

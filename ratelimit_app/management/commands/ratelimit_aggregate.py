@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand
 
 from ...runtime.limiter import flush_log
@@ -10,7 +8,7 @@ from ..output import progress_bar
 class Command(BaseCommand):
     help = "Fold the request log into hourly and daily reports."
 
-    def handle(self, **options: Any) -> None:
+    def handle(self, **options: object) -> None:
         flush_log()
         with progress_bar("Aggregating", " rows", rollups.pending_rows()) as bar:
             folded = rollups.aggregate(bar.update)

@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand, CommandParser
 
 from ...lookup.forgetting import forget
@@ -13,7 +11,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("who", help="A username, an address, an API key or a subject.")
 
-    def handle(self, *, who: str, **options: Any) -> None:
+    def handle(self, *, who: str, **options: object) -> None:
         with as_command_error():
             subject = one_subject(who)
             count = forget(subject)

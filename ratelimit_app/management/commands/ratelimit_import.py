@@ -1,6 +1,5 @@
 import getpass
 from pathlib import Path
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
@@ -20,7 +19,7 @@ class Command(BaseCommand):
         )
         parser.add_argument("--prune", action="store_true", help="Delete what the file does not name.")
 
-    def handle(self, *, file: Path, dry_run: bool, prune: bool, check: bool, **options: Any) -> None:
+    def handle(self, *, file: Path, dry_run: bool, prune: bool, check: bool, **options: object) -> None:
         try:
             with file.open("rb") as stream:
                 if prune and not stream.peek(1):  # As a failed export leaves it.
@@ -37,8 +36,8 @@ class Command(BaseCommand):
         except (OSError, document.BadPolicyFile) as error:
             raise CommandError(f"{file}: {getattr(error, 'strerror', error)} Nothing was changed.") from None
         self.stdout.write("\n".join(changes) or "No changes.")
-        for name, doubt in doubts(wanted.policies.values()):
-            self.stderr.write(f"policies.{name}: {doubt}", self.style.WARNING)
+        for name, warning in doubts(wanted.policies.values()):
+            self.stderr.write(f"policies.{name}: {warning}", self.style.WARNING)
         if check and changes:
             raise CommandError(f"{file} and the database differ. Nothing was changed.")
         if dry_run:

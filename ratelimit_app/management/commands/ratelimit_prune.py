@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand
 
 from ...runtime.limiter import limiter
@@ -10,7 +8,7 @@ from ..output import progress_bar
 class Command(BaseCommand):
     help = "Delete aggregated log rows, and reports, that are past their retention."
 
-    def handle(self, **options: Any) -> None:
+    def handle(self, **options: object) -> None:
         with progress_bar("Pruning", " rows") as bar:
             logs, reports = retention.prune(limiter().catalog(), bar.update)
         self.stdout.write(f"Deleted {logs:,} log rows and {reports:,} report rows.")

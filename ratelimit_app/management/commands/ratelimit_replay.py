@@ -13,6 +13,8 @@ from ...policies.snapshot import Saved, Snapshot
 from ...simulation.access_log import BadLog, LogReader
 from ..output import progress_bar, table
 
+_BREAKDOWNS = ("refused_by_policy", "refused_by_subject", "refused_by_endpoint", "would_refuse_by_policy")
+
 
 class Command(BaseCommand):
     help = "Show what policies would have done to the requests in access logs. No live counter is touched."
@@ -22,7 +24,7 @@ class Command(BaseCommand):
         parser.add_argument("--policies", type=Path, help="A policy file; by default the saved policies.")
         parser.add_argument("--format", choices=["table", "json"], default="table", type=str.lower)
 
-    def handle(self, *, logs: list[Path], policies: Path | None, format: str, **options: Any) -> None:
+    def handle(self, *, logs: list[Path], policies: Path | None, format: str, **options: object) -> None:
         snapshot = Snapshot(Saved(self.read_policies(policies)))
         if not snapshot.rules:
             raise CommandError("There are no policies to replay. Save some, or give --policies FILE.")
@@ -53,12 +55,7 @@ class Command(BaseCommand):
     def as_text(self, result: dict[str, Any]) -> str:
         totals = ["requests", "allowed", "delayed", "refused", "uncovered", "skipped"]
         parts = [table(totals, [[result[name] for name in totals]])]
-        for name in (
-            "refused_by_policy",
-            "refused_by_subject",
-            "refused_by_endpoint",
-            "would_refuse_by_policy",
-        ):
+        for name in _BREAKDOWNS:
             if result[name]:
                 what, _, by = name.partition("_by_")
                 parts.append(table([by, what.replace("_", " ")], result[name].items()))

@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...callers.users import with_names
@@ -23,18 +21,28 @@ class Command(BaseCommand):
         parser.add_argument("--since", help="The first date, in TIME_ZONE.")
         parser.add_argument("--until", help="The date after the last.")
 
-    def handle(self, *, by: str, format: str, policy: str, subject: str, **options: Any) -> None:
-        since, until = (
-            midnight_of(str(options[name])) if options[name] else None for name in ("since", "until")
-        )
-        if since and until and since > until:
+    def handle(
+        self,
+        *,
+        by: str,
+        format: str,
+        policy: str,
+        subject: str,
+        unit: str,
+        since: str | None,
+        until: str | None,
+        **options: object,
+    ) -> None:
+        start = midnight_of(str(since)) if since else None
+        end = midnight_of(str(until)) if until else None
+        if start and end and start > end:
             raise CommandError("--since is after --until.")
         flush_log()
         with as_command_error():
-            subject = subject.strip() and one_subject(subject, must_be_known=True)
-            policy = policy.strip() and known_name("policy", policy)
-            unit = known_name("unit", options["unit"])
-        rows = Report(since=since, until=until, policy=policy, subject=subject, unit=unit).rows(by)
+            subject = one_subject(subject, must_be_known=True) if subject.strip() else ""
+            policy = known_name("policy", policy) if policy.strip() else ""
+            unit = known_name("unit", unit)
+        rows = Report(since=start, until=end, policy=policy, subject=subject, unit=unit).rows(by)
         header = [by, *COLUMNS]
         if by == "subject":
             rows, header = with_names(rows), [*header, "name"]

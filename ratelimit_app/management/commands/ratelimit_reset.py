@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ... import api
@@ -14,11 +12,16 @@ class Command(BaseCommand):
         parser.add_argument("who", help="A username, an address, an API key or a subject.")
         parser.add_argument("--policy")
 
-    def handle(self, *, who: str, policy: str | None, **options: Any) -> None:
+    def handle(self, *, who: str, policy: str | None, **options: object) -> None:
         with as_command_error():
             profiles = map(lookup.profile, lookup.subjects_for(who))
-        counted = [(one.rule.name, one.subject) for profile in profiles for one in profile.standings]
-        wanted = [pair for pair in counted if policy in (None, pair[0], pair[0].partition("[")[0])]
+        wanted = []
+        for profile in profiles:
+            for standing in profile.standings:
+                name = standing.rule.name
+                shared_name, _bracket, _rest = name.partition("[")
+                if policy in (None, name, shared_name):
+                    wanted.append((name, standing.subject))
         if not wanted:
             raise CommandError(
                 f"There is no policy {policy!r} that counts them." if policy else "No policy counts them."

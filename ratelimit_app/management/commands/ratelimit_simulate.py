@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...core.errors import InvalidPolicy
-from ...simulation.simulator import CLIENTS, Scenario, common_length, simulate, simulated_rate
+from ...simulation.simulator import CLIENTS, Run, Scenario, common_length, simulate, simulated_rate
 from ...simulation.traffic import PATTERNS
 from ..output import table
 
@@ -45,22 +45,28 @@ class Command(BaseCommand):
         except InvalidPolicy as error:
             raise CommandError(f"--{error.field.replace('_', '-')}: {error}") from None
         if options["format"] == "json":
-            length = common_length(runs)
-            results = [
-                {
-                    "algorithm": run.algorithm,
-                    **run.figures(),
-                    "summary": run.sentence(),
-                    "timeline": run.timeline(length),
-                }
-                for run in runs
-            ]
-            self.stdout.write(json.dumps(results))
-            return
-        rows = [
-            (run.algorithm, f"{figures['share_through']:.0%}", *(figures[name] for name in _COLUMNS))
+            self.write_json(runs)
+        else:
+            self.write_table(runs)
+
+    def write_json(self, runs: list[Run]) -> None:
+        length = common_length(runs)
+        results = [
+            {
+                "algorithm": run.algorithm,
+                **run.figures(),
+                "summary": run.sentence(),
+                "timeline": run.timeline(length),
+            }
             for run in runs
-            for figures in [run.figures()]
         ]
+        self.stdout.write(json.dumps(results))
+
+    def write_table(self, runs: list[Run]) -> None:
+        rows = []
+        for run in runs:
+            figures = run.figures()
+            numbers = [figures[name] for name in _COLUMNS]
+            rows.append([run.algorithm, f"{figures['share_through']:.0%}", *numbers])
         self.stdout.write(table(["algorithm", "through", *_COLUMNS.values()], rows) + "\n\n")
         self.stdout.write("\n".join(f"{run.algorithm}: {run.sentence()}" for run in runs))

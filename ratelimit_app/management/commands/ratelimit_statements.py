@@ -1,5 +1,4 @@
 from dataclasses import fields
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
@@ -21,17 +20,20 @@ class Command(BaseCommand):
         parser.add_argument("--on", help="A date in TIME_ZONE; by default today.")
         parser.add_argument("--format", choices=FORMATS, default="table", type=str.lower)
 
-    def handle(self, *, policy: str, on: str | None, format: str, **options: Any) -> None:
+    def handle(self, *, policy: str, on: str | None, format: str, **options: object) -> None:
         flush_log()
         with as_command_error():
             name = known_name("policy", policy)
         rule = all_rules(limiter().catalog().snapshot).get(name)
         record = rule.policy.record if rule else name
-        if not counters_of(record) and not (rule and any(one.is_quota for one in rule.every_counter())):
+        has_quota = rule and any(counter.is_quota for counter in rule.every_counter())
+        if not counters_of(record) and not has_quota:
             raise CommandError(f"{name} has no quota: a fixed window of a day or longer.")
         moment = (midnight_of(str(on)) if on else calendar.now()) * SECOND
-        rows = (
-            {"subject": subject, **vars(one), "start": one.start.isoformat(), "end": one.end.isoformat()}
-            for subject, one in everyones_usage(record, rule, moment)
-        )
+        rows = (_row(subject, statement) for subject, statement in everyones_usage(record, rule, moment))
         write_rows(self.stdout, format, ["subject", *(field.name for field in fields(Statement))], rows)
+
+
+def _row(subject: str, statement: Statement) -> dict[str, object]:
+    dates = {"start": statement.start.isoformat(), "end": statement.end.isoformat()}
+    return {"subject": subject, **vars(statement), **dates}

@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...lookup import subjects as lookup
@@ -29,33 +27,29 @@ class Command(BaseCommand):
         parser.add_argument("--url", help="Show the policies that match this URL.")
         parser.add_argument("--method", default="GET")
 
-    def handle(self, *, who: str | None, url: str | None, method: str, **options: Any) -> None:
+    def handle(self, *, who: str | None, url: str | None, method: str, **options: object) -> None:
         if not who and not url:
             raise CommandError("Give a username, an address, an API key or a subject, or --url.")
         if url:
-            try:
-                rules = matching_rules(method, url)
-            except ValueError as error:
-                raise CommandError(f"--url: {error}") from None
-            rows = [
-                (
-                    rule.name,
-                    rule.policy.mode,
-                    ", ".join(rule.policy.key) or "user_or_ip",
-                    "varies" if cost is None else cost,
-                )
-                for rule, cost in rules
-            ]
-            self.stdout.write(
-                table(["policy", "mode", "key", "cost"], rows) if rows else "No policy matches."
-            )
+            self.show_matches(method, url)
         if who:
             with as_command_error():
                 subjects = lookup.subjects_for(who)
             for subject in subjects:
-                self.show(lookup.profile(subject))
+                self.show_profile(lookup.profile(subject))
 
-    def show(self, profile: lookup.Profile) -> None:
+    def show_matches(self, method: str, url: str) -> None:
+        try:
+            matches = matching_rules(method, url)
+        except ValueError as error:
+            raise CommandError(f"--url: {error}") from None
+        rows = []
+        for rule, cost in matches:
+            key = ", ".join(rule.policy.key) or "user_or_ip"
+            rows.append((rule.name, rule.policy.mode, key, "varies" if cost is None else cost))
+        self.stdout.write(table(["policy", "mode", "key", "cost"], rows) if rows else "No policy matches.")
+
+    def show_profile(self, profile: lookup.Profile) -> None:
         write = self.stdout.write
         write(profile.subject + (f" ({profile.name!r})" if profile.name != profile.subject else ""))
         if profile.is_unused_key:
@@ -63,17 +57,14 @@ class Command(BaseCommand):
         write(f"Tier: {profile.tier or 'none'} ({profile.tier_reason})")
         if profile.access:
             write("Blocked by a deny entry." if profile.access == "deny" else "Exempt by an allow entry.")
-        rows = [
-            (
-                standing.rule.name,
-                in_words(gauge.limit) + " (override)" * gauge.is_overridden,
-                gauge.used,
-                "unlimited" if gauge.remaining is None else gauge.remaining,
-                when(gauge.reset),
-            )
-            for standing in profile.standings
-            for gauge in standing.gauges
-        ]
+        rows = []
+        for standing in profile.standings:
+            for gauge in standing.gauges:
+                limit = in_words(gauge.limit)
+                if gauge.is_overridden:
+                    limit += " (override)"
+                remaining = "unlimited" if gauge.remaining is None else gauge.remaining
+                rows.append((standing.rule.name, limit, gauge.used, remaining, when(gauge.reset)))
         write("\n" + table(["policy", "limit", "used", "remaining", "resets"], rows))
         for standing in profile.standings:
             if standing.store_failed:
@@ -83,13 +74,5 @@ class Command(BaseCommand):
         if names := [rule.name for rule in profile.by_address]:
             write(f"These count by address, so look that up too: {', '.join(names)}.")
         if profile.refusals:
-            refusals = [
-                (
-                    when(row.time),
-                    refuser(row),
-                    str(row),
-                    row.requests,
-                )
-                for row in profile.refusals
-            ]
+            refusals = [(when(row.time), refuser(row), str(row), row.requests) for row in profile.refusals]
             write("\n" + table(["refused at", "policy", "request", "count"], refusals))
