@@ -25,12 +25,11 @@ ALGORITHMS = {
 def home(request: HttpRequest) -> HttpResponse:
     rules = limiter().catalog().snapshot.rules
     cards = []
-    for name, words in ALGORITHMS.items():
+    for name, description in ALGORITHMS.items():
         rule = rules.get(f"try-{name.replace('_', '-')}")
-        limits = (
-            [in_words(limit) for limit in rule.limits("")] if rule and rule.policy.mode == "enforce" else []
-        )
-        cards.append((name, name.replace("_", " ").capitalize(), words, "; ".join(limits) or "No limit"))
+        limits = rule.limits("") if rule and rule.policy.mode == "enforce" else []
+        title = name.replace("_", " ").capitalize()
+        cards.append((name, title, description, "; ".join(map(in_words, limits)) or "No limit"))
     return render(request, "home.html", {"cards": cards})
 
 
@@ -62,5 +61,7 @@ def search(request: HttpRequest) -> HttpResponse:
 
 
 class Orders(APIView):
+    """A REST framework view, which PolicyThrottle limits once it knows the token's user."""
+
     def get(self, request: Request) -> Response:
         return Response({"customer": request.user.get_username(), "orders": []})

@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from django.contrib.auth.models import Group, User
 from django.core.management import BaseCommand, CommandError, call_command
@@ -22,7 +21,7 @@ FREE = ["hobbyist", "student", "startup", "side-project", "weekend-bot"]
 class Command(BaseCommand):
     help = "Set up the demo, and run it with a Celery worker and beat until Ctrl-C."
 
-    def handle(self, **options: Any) -> None:
+    def handle(self, **options: object) -> None:
         port = os.environ.get("PORT") or "8000"
         try:
             socket.create_server(("127.0.0.1", int(port))).close()
@@ -71,10 +70,14 @@ class Command(BaseCommand):
         call_command(
             "ratelimit_import", Path(history.__file__).with_name("policies.toml"), stdout=self.stdout
         )
-        users = {name: User.objects.get_or_create(username=name)[0] for name in PRO + FREE}
-        Group.objects.get(name="Customers").user_set.add(*(users[name] for name in PRO))
-        callers = [(f"user:{user.pk}", "pro" if name in PRO else "free") for name, user in users.items()]
-        history.generate(callers + [(f"ip:203.0.113.{number}", "anonymous") for number in range(1, 20)])
+        callers = []
+        for name in PRO + FREE:
+            user, _ = User.objects.get_or_create(username=name)
+            if name in PRO:
+                Group.objects.get(name="Customers").user_set.add(user)
+            callers.append(history.Caller(f"user:{user.pk}", "pro" if name in PRO else "free"))
+        callers += [history.Caller(f"ip:203.0.113.{number}", "anonymous") for number in range(1, 20)]
+        history.generate(callers)
 
 
 def run_together(*modules: list[str]) -> None:
