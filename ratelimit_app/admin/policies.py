@@ -92,11 +92,11 @@ class LimitInline(TabularInline):
     model = models.Limit
     form = LimitForm
     formset = LimitFormSet
-    fields = ["tier", "rate", "algorithm", "burst", "in_flight", "unit", "overage", "words"]
-    readonly_fields = ["words"]
+    fields = ["tier", "rate", "algorithm", "burst", "in_flight", "unit", "overage", "description"]
+    readonly_fields = ["description"]
 
     @admin.display(description=_("In words"))
-    def words(self, row: models.Limit) -> str:
+    def description(self, row: models.Limit) -> str:
         try:
             return in_words(Limit.parse(**{name: getattr(row, name) for name in LIMIT_FIELDS}))
         except InvalidPolicy:
@@ -305,7 +305,7 @@ class PolicyAdmin(PolicyList, TrialActions, HasHistory[PolicyForm]):
         """Each row of limits in words, as it is typed."""
         text_by_selector = {}
         for prefix, row in typed_limits(request.POST).items():
-            selector = f"tr:has(#id_{prefix}-rate) .field-words :is(p, .readonly)"
+            selector = f"tr:has(#id_{prefix}-rate) .field-description :is(p, .readonly)"
             text_by_selector[selector] = (
                 in_words(row.limit) if row.is_valid() and row.limit else error_text(row)
             )

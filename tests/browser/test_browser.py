@@ -63,7 +63,7 @@ def test_an_edit_reaches_every_worker_within_a_second(web, sign_in):
     expect(page.locator("#id_views")).to_have_value("items")
     expect(page.locator("#id_by_address")).to_be_hidden()
     page.fill("#id_limits-0-rate", "40 per hour")
-    expect(page.locator("#limits-0 .field-words")).to_have_text("40 in any hour")
+    expect(page.locator("#limits-0 .field-description")).to_have_text("40 in any hour")
     page.click("[data-preview]")
     expect(page.locator("#rl-preview")).to_contain_text("An estimate")
     page.route("**/preview/*", lambda route: route.abort())
