@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 
 from . import models
 from .callers.identity import is_async
-from .callers.routes import middleware_names, middleware_position
+from .callers.routes import class_names, middleware_names, middleware_position
 from .callers.tenants import lives_in_tenants
 from .callers.url_table import Route, routes
 from .conf import config, unknown_entries
@@ -26,6 +26,7 @@ from .runtime.store import NO_STORE, NoSharedStore
 Check = Callable[..., Iterator[CheckMessage]]
 
 MIDDLEWARE = "ratelimit_app.middleware.RateLimitMiddleware"
+_MOST_LISTED = 5
 _WRITES_WAIT = ("IMMEDIATE", "EXCLUSIVE")
 _MUST_COME_FIRST = {
     "AuthenticationMiddleware": "or every user is counted as an anonymous address",
@@ -54,7 +55,7 @@ def _check(tag: str = "ratelimit", deploy: bool = False) -> Callable[[Check], ob
 
 @register("ratelimit")
 def check_settings(**kwargs: object) -> list[CheckMessage]:
-    found: list[CheckMessage] = [Error(message, id="ratelimit_app.E001") for message in unknown_entries()]
+    messages: list[CheckMessage] = [Error(message, id="ratelimit_app.E001") for message in unknown_entries()]
     try:
         for path in filter(None, [config().TIER_RESOLVER, *config().KEYS.values()]):
             if is_async(import_string(path)):
@@ -64,12 +65,12 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
         if config().ENABLED:
             limiter()
     except NoSharedStore:
-        found.append(
+        messages.append(
             Warning(NO_STORE, hint="The server will not start without one.", id="ratelimit_app.W003")
         )
     except (ImproperlyConfigured, ImportError) as error:
-        found.append(Error(str(error), id="ratelimit_app.E002"))
-    return found
+        messages.append(Error(str(error), id="ratelimit_app.E002"))
+    return messages
 
 
 @_check()
@@ -115,13 +116,15 @@ def _unseen_callers(route: Route) -> set[str]:
     """The authenticators that run inside a view that has no throttle to see their result."""
     if getattr(view_class_of(route.view), "__name__", "") == "ObtainAuthToken":
         return set()  # DRF's login view has no throttles, and its callers are anonymous anyway.
-    return {
-        "basic" if "BasicAuthentication" in bases else "token"
-        for endpoint in endpoints(route.view)
-        if not endpoint.throttled
-        for bases in ({base.__name__ for base in one.__mro__} for one in endpoint.authenticators)
-        if not any(name.startswith("SessionAuth") for name in bases)
-    }
+    kinds = set()
+    for endpoint in endpoints(route.view):
+        if endpoint.throttled:
+            continue
+        for authenticator in endpoint.authenticators:
+            names = class_names(authenticator)
+            if not any(name.startswith("SessionAuth") for name in names):
+                kinds.add("basic" if "BasicAuthentication" in names else "token")
+    return kinds
 
 
 @_check()
@@ -131,7 +134,9 @@ def check_throttles(**kwargs: object) -> Iterator[CheckMessage]:
     hint = "Add PolicyThrottle, from ratelimit_app.contrib.drf or .ninja, to their throttles."
     for kind, level, code in (("token", Error, "E007"), ("basic", Warning, "W007")):
         if names := sorted({route.name for route in routes() if kind in _unseen_callers(route)}):
-            listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            listed = ", ".join(names[:_MOST_LISTED])
+            if len(names) > _MOST_LISTED:
+                listed += f" and {len(names) - _MOST_LISTED} more"
             message = (
                 f"Views with {kind} authentication would limit their users as anonymous addresses: {listed}."
             )
@@ -175,7 +180,8 @@ def _is_wal(alias: str) -> bool:
     """The mode stays with the file, whose header says so. Connecting would create a file that is missing."""
     try:
         with open(connections[alias].settings_dict["NAME"], "rb") as file:
-            return file.read(20)[18:] == b"\2\2"
+            format_versions = file.read(20)[18:]  # For writing and for reading. 2 is WAL.
+            return format_versions == b"\2\2"
     except OSError:
         return False
 

@@ -18,7 +18,7 @@ HEADER_STYLES = ("x-ratelimit", "draft-10", "draft-12")
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """docs/settings.md says what each entry means."""
+    """The entries of RATELIMIT. docs/settings.md says what each means."""
 
     ENABLED: bool = True
     CACHE: str = "default"
@@ -45,7 +45,9 @@ class Config:
 
     @cached_property
     def trusted_networks(self) -> Networks[bool]:
-        return Networks.of(() if isinstance(self.TRUSTED_PROXIES, int) else self.TRUSTED_PROXIES or ())
+        if isinstance(self.TRUSTED_PROXIES, int):  # A number of hops names no network.
+            return Networks.of(())
+        return Networks.of(self.TRUSTED_PROXIES or ())
 
 
 NAMES = [entry.name for entry in fields(Config)]
@@ -79,22 +81,25 @@ def _keys(value: object) -> bool:
     )
 
 
+def _header_name(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value.strip(), re.ASCII))
+
+
+def _header_styles(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(style in HEADER_STYLES for style in value)
+
+
+# For each entry: whether a value is valid, and what it must be if it is not.
 _FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
     "ENABLED": (lambda value: isinstance(value, bool), "True or False"),
     "CACHE": (lambda value: value in ["default", *settings.CACHES], "an alias in CACHES"),
     "STORE_URL": (_text_or_none, "a URL"),
     "STORE_TIMEOUT": (_seconds, "a number of seconds above 0"),
     "TRUSTED_PROXIES": (_proxies, 'a list of networks, such as ["10.0.0.0/8"], or a number of hops'),
-    "CLIENT_IP_HEADER": (
-        lambda value: isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value.strip(), re.ASCII)),
-        'the name of one header, such as "X-Real-IP"',
-    ),
+    "CLIENT_IP_HEADER": (_header_name, 'the name of one header, such as "X-Real-IP"'),
     "TIER_RESOLVER": (_text_or_none, "a dotted path"),
     "KEYS": (_keys, "a dict of lower-case names, other than the built-in keys, to dotted paths"),
-    "HEADERS": (
-        lambda value: isinstance(value, list | tuple) and all(style in HEADER_STYLES for style in value),
-        f"a list drawn from {list(HEADER_STYLES)}",
-    ),
+    "HEADERS": (_header_styles, f"a list drawn from {list(HEADER_STYLES)}"),
     "REFUSAL_VIEW": (_text_or_none, "a dotted path"),
     "LOG": (lambda value: value in ("all", "refused", "off"), '"all", "refused" or "off"'),
     "LOG_DATABASE": (lambda value: value in [None, *settings.DATABASES], "an alias in DATABASES"),
@@ -108,12 +113,14 @@ _FORMS: dict[str, tuple[Callable[[object], bool], str]] = {
 
 def unknown_entries() -> Iterator[str]:
     given = getattr(settings, "RATELIMIT", {})
-    for name in given if isinstance(given, dict) else ():
+    if not isinstance(given, dict):
+        return  # config() reports it.
+    for name in given:
         if name not in NAMES:
-            guesses = difflib.get_close_matches(str(name).upper(), NAMES, n=1)
-            yield f"RATELIMIT has no entry {name!r}." + "".join(
-                f" Did you mean {guess!r}?" for guess in guesses
-            )
+            message = f"RATELIMIT has no entry {name!r}."
+            if guesses := difflib.get_close_matches(str(name).upper(), NAMES, n=1):
+                message += f" Did you mean {guesses[0]!r}?"
+            yield message
 
 
 @cache
@@ -121,9 +128,9 @@ def config() -> Config:
     given = getattr(settings, "RATELIMIT", {})
     if not isinstance(given, dict):
         raise ImproperlyConfigured("RATELIMIT must be a dict.")
-    known = {name: value for name, value in given.items() if name in NAMES}
-    for name, value in known.items():
+    entries = {name: value for name, value in given.items() if name in NAMES}
+    for name, value in entries.items():
         is_valid, form = _FORMS[name]
         if not is_valid(value):
             raise ImproperlyConfigured(f'RATELIMIT["{name}"] must be {form}.')
-    return Config(**known)
+    return Config(**entries)

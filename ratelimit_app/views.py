@@ -43,7 +43,9 @@ def _authenticated_by_drf(request: HttpRequest) -> HttpRequest | HttpResponse:
 
     # Basic is left out, so that a URL that costs nothing is no place to guess passwords.
     authenticators = [
-        one for one in APIView().get_authenticators() if not isinstance(one, BasicAuthentication)
+        authenticator
+        for authenticator in APIView().get_authenticators()
+        if not isinstance(authenticator, BasicAuthentication)
     ]
     wrapped = Request(request, authenticators=authenticators)
     session_user = getattr(request, "user", None)
@@ -69,7 +71,8 @@ def prometheus(request: HttpRequest) -> HttpResponse:
         return HttpResponse("Install prometheus-client and set PROMETHEUS_MULTIPROC_DIR.", "text/plain", 501)
     from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest, multiprocess
 
-    multiprocess.MultiProcessCollector(registry := CollectorRegistry())
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)
     return HttpResponse(generate_latest(registry), CONTENT_TYPE_LATEST)
 
 

@@ -39,9 +39,9 @@ class Details(NamedTuple):
 def as_day(day: date | None) -> date | None:
     """A time stands for its date in TIME_ZONE."""
     if isinstance(day, datetime):
-        return (
-            day.astimezone(timezone.get_default_timezone()).date() if timezone.is_aware(day) else day.date()
-        )
+        if timezone.is_aware(day):
+            return day.astimezone(timezone.get_default_timezone()).date()
+        return day.date()
     if day is not None and not isinstance(day, date):
         raise TypeError(f"That must be a date, not a {type(day).__name__}.")
     return day

@@ -46,7 +46,7 @@ def _forwarded_address(header: str) -> bytes | None:
     """Each proxy appends the address that it saw, so only the right-hand end can be believed."""
     settings, hops = config(), header.rsplit(",", _MAX_HOPS)
     if settings.client_ip_variable == "HTTP_FORWARDED":
-        hops = [found[1] if (found := _FORWARDED_FOR.search(hop[-500:])) else "" for hop in hops]
+        hops = [match[1] if (match := _FORWARDED_FOR.search(hop[-500:])) else "" for hop in hops]
     elif settings.client_ip_variable != "HTTP_X_FORWARDED_FOR":
         return parse_address(hops[-1])
     return _client_among(hops)
@@ -56,10 +56,14 @@ def logged_client(peer: str | None, forwarded: str) -> bytes | None:
     """For a line of an access log that has an X-Forwarded-For list, beside its peer or in its place."""
     trusted, hops = config().TRUSTED_PROXIES, forwarded.rsplit(",", _MAX_HOPS)
     if peer is None:
-        return (_client_among(hops) if trusted else None) or parse_address(hops[-1])
+        if trusted and (client := _client_among(hops)):
+            return client
+        return parse_address(hops[-1])
     address = parse_address(peer)
     is_trusted = trusted and (isinstance(trusted, int) or _is_in(config().trusted_networks, address))
-    return (_client_among(hops) if is_trusted else None) or address
+    if is_trusted and (client := _client_among(hops)):
+        return client
+    return address
 
 
 def is_private(address: bytes | None) -> bool:

@@ -40,11 +40,9 @@ def client_of(auth: object, request: HttpRequest) -> str | None:
     if isinstance(auth, Model):
         application = getattr(auth, "application_id", None)
         model = application is not None and auth._meta.get_field("application").related_model
-        return (
-            model_subject(model, application)
-            if isinstance(model, type)
-            else model_subject(type(auth), auth.pk)
-        )
+        if isinstance(model, type):
+            return model_subject(model, application)
+        return model_subject(type(auth), auth.pk)
     if isinstance(auth, str | bytes | int) and not isinstance(auth, bool):
         return _secret(str(auth))
     return _verified_header(request)
@@ -52,24 +50,26 @@ def client_of(auth: object, request: HttpRequest) -> str | None:
 
 def usual_spelling(authorization: str) -> str:
     """Servers take the scheme in any letter case and with any spacing, so all those are one credential."""
-    words = authorization.split(maxsplit=1)
-    if len(words) < 2:
+    parts = authorization.split(maxsplit=1)
+    if len(parts) < 2:
         return authorization
-    return f"{schemes().get(words[0].lower(), words[0])} {words[1]}"
+    scheme, credential = parts
+    return f"{schemes().get(scheme.lower(), scheme)} {credential}"
 
 
 @lru_cache(maxsize=1)
 def schemes() -> dict[str, str]:
     """By their names in lower case: the common ones, and those of the project's DRF authenticators."""
     paths = getattr(settings, "REST_FRAMEWORK", {}).get("DEFAULT_AUTHENTICATION_CLASSES", ())
-    own = (getattr(import_string(path) if isinstance(path, str) else path, "keyword", None) for path in paths)
-    return {scheme.lower(): scheme for scheme in (*_SCHEMES, *own) if isinstance(scheme, str)}
+    authenticators = [import_string(path) if isinstance(path, str) else path for path in paths]
+    keywords = [getattr(authenticator, "keyword", None) for authenticator in authenticators]
+    return {scheme.lower(): scheme for scheme in (*_SCHEMES, *keywords) if isinstance(scheme, str)}
 
 
 def _verified_header(request: HttpRequest) -> str | None:
     """Only a header in the scheme of DRF's authenticator: the client could have made up any other."""
     authenticator = getattr(request, "successful_authenticator", None)
-    challenge = (authenticator and authenticator.authenticate_header(request)) or ""
+    challenge = authenticator.authenticate_header(request) if authenticator else None
     header = request.META.get("HTTP_AUTHORIZATION", "")
     if challenge and header.lower().split()[:1] == challenge.lower().split()[:1]:
         return _secret(header.split()[-1])

@@ -98,26 +98,36 @@ def _view(policy: Policy, key: str, visitor: Visitor) -> str:
     return readable("view", match.view_name if match.url_name else without_language_prefix(match.route))
 
 
-_USER = KeyKind(
-    lambda policy, key, visitor: visitor.user(), reads_user=True, in_access_log=True, is_callers_own=True
-)
+def _user(policy: Policy, key: str, visitor: Visitor) -> str | None:
+    return visitor.user()
+
+
+def _network(policy: Policy, key: str, visitor: Visitor) -> str:
+    return neighbourhood(visitor.address())
+
+
+def _everyone(policy: Policy, key: str, visitor: Visitor) -> str:
+    return "global"
+
+
+def _named_in_settings(policy: Policy, key: str, visitor: Visitor) -> str | None:
+    return visitor.named(key)
+
+
+_USER = KeyKind(_user, reads_user=True, in_access_log=True, is_callers_own=True)
 KINDS = {
     "ip": KeyKind(None, in_access_log=True, is_callers_own=True),
-    "network": KeyKind(
-        lambda policy, key, visitor: neighbourhood(visitor.address()), in_access_log=True, is_callers_own=True
-    ),
+    "network": KeyKind(_network, in_access_log=True, is_callers_own=True),
     "user": _USER,
     "user_or_ip": _USER,
-    "global": KeyKind(lambda policy, key, visitor: "global", in_access_log=True),
+    "global": KeyKind(_everyone, in_access_log=True),
     "view": KeyKind(_view, reads_view=True, in_access_log=True),
     "url": KeyKind(_url_argument, takes_name=True, reads_view=True, is_sent=True, in_access_log=True),
     "header": KeyKind(_header, takes_name=True, is_sent=True, is_callers_own=True),
     "get": KeyKind(_query, takes_name=True, is_sent=True, in_access_log=True),
     "post": KeyKind(_body, takes_name=True, reads_body=True, is_sent=True),
 }
-_FROM_SETTINGS = KeyKind(
-    lambda policy, key, visitor: visitor.named(key), reads_view=True, runs_host_code=True, is_callers_own=True
-)
+_FROM_SETTINGS = KeyKind(_named_in_settings, reads_view=True, runs_host_code=True, is_callers_own=True)
 _FROM_DECORATOR = KeyKind(None, runs_host_code=True)
 DEFAULT_KEY = ("user_or_ip",)
 
@@ -126,7 +136,9 @@ def kind_of(key: str) -> KeyKind:
     """A project's own KEYS entry comes before a built-in key of the same name."""
     word, colon, _ = key.partition(":")
     kind = KINDS.get(word)
-    return kind if kind and kind.takes_name == bool(colon) and key not in config().KEYS else _FROM_SETTINGS
+    if kind and kind.takes_name == bool(colon) and key not in config().KEYS:
+        return kind
+    return _FROM_SETTINGS
 
 
 def check_keys(keys: Sequence[str]) -> None:

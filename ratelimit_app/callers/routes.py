@@ -17,15 +17,17 @@ from .url_table import URLconf, route_to
 def without_language_prefix(route: str) -> str:
     """From a ResolverMatch's route to the endpoint that reports show. Policies ignore the language too."""
     prefix, slash, rest = route.partition("/")
-    return "/" + (rest if slash and prefix.lower() in prefix_languages() else route).removeprefix("^")
+    if slash and prefix.lower() in prefix_languages():
+        route = rest
+    return "/" + route.removeprefix("^")
 
 
 def path_spellings(path: str, urlconf: URLconf = None, match: ResolverMatch | None = None) -> list[str]:
     """Given where it leads, also without a format suffix."""
-    found = spellings(path, prefix_languages(urlconf))
+    paths = spellings(path, prefix_languages(urlconf))
     if has_format_suffix(path, match):
-        found += spellings(path.rpartition(".")[0], prefix_languages(urlconf))
-    return found
+        paths += spellings(path.rpartition(".")[0], prefix_languages(urlconf))
+    return paths
 
 
 def has_format_suffix(path: str, match: ResolverMatch | None) -> bool:
@@ -53,14 +55,19 @@ def _language_prefixes(resolver: URLResolver) -> tuple[bool, bool]:
 
 def middleware_names() -> list[set[str]]:
     """For each middleware, the names of its class and of its bases."""
-    found = [import_string(path) for path in settings.MIDDLEWARE or ()]
-    return [{base.__name__ for base in getattr(one, "__mro__", ())} for one in found]
+    return [class_names(import_string(path)) for path in settings.MIDDLEWARE or ()]
+
+
+def class_names(cls: object) -> set[str]:
+    """The names of a class and of its bases. A function has none."""
+    return {base.__name__ for base in getattr(cls, "__mro__", ())}
 
 
 def middleware_position() -> int | None:
-    return next(
-        (index for index, names in enumerate(middleware_names()) if "RateLimitMiddleware" in names), None
-    )
+    for position, names in enumerate(middleware_names()):
+        if "RateLimitMiddleware" in names:
+            return position
+    return None
 
 
 class Redirects:

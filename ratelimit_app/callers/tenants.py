@@ -58,8 +58,11 @@ def _tenant_apps() -> tuple[str, ...]:
         return ()
     public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
     kinds = getattr(settings, "TENANT_TYPES", {})
-    by_kind = [app for kind, entry in kinds.items() if kind != public for app in entry["APPS"]]
-    return (*getattr(settings, "TENANT_APPS", ()), *by_kind)
+    tenant_apps = list(getattr(settings, "TENANT_APPS", ()))
+    for kind, entry in kinds.items():
+        if kind != public:
+            tenant_apps += entry["APPS"]
+    return tuple(tenant_apps)
 
 
 @async_unsafe("The tenant is known only in the request's own thread.")

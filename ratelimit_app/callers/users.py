@@ -9,7 +9,7 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from ..core.addresses import address_subject, parse_address
 from ..models import KnownAccount
@@ -17,13 +17,14 @@ from .subjects import USER, as_subject, neighbourhood, readable, user_subject
 from .tenants import in_schema, split_schema
 
 _SUBJECT = re.compile(r"[\w.-]+:.+|global|#[0-9a-f]{32}")
+_PAGE = 900
 
 
-def users() -> QuerySet[Any]:
+def users() -> QuerySet[Model]:
     return get_user_model()._default_manager.all()
 
 
-def user_values(subjects: Iterable[str], field: str, rows: QuerySet[Any]) -> Iterator[tuple[str, object]]:
+def user_values(subjects: Iterable[str], field: str, rows: QuerySet[Model]) -> Iterator[tuple[str, object]]:
     """A field of the users among these subjects, each read from its own tenant's schema."""
     by_schema = defaultdict(list)
     key_field = get_user_model()._meta.pk
@@ -35,8 +36,8 @@ def user_values(subjects: Iterable[str], field: str, rows: QuerySet[Any]) -> Ite
                 by_schema[schema].append(key)
     for schema, keys in by_schema.items():
         with in_schema(schema) as exists:
-            found = list(rows.filter(pk__in=keys).order_by().values_list("pk", field)) if exists else []
-        for key, value in found:
+            values = list(rows.filter(pk__in=keys).order_by().values_list("pk", field)) if exists else []
+        for key, value in values:
             yield readable("user", f"{schema}/{key}" if schema else key), value
 
 
@@ -61,7 +62,7 @@ def names_of(subjects: Iterable[str]) -> dict[str, str]:
 def with_names(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Adds a "name" to rows that have a "subject"."""
     remaining = iter(rows)
-    while page := list(islice(remaining, 900)):
+    while page := list(islice(remaining, _PAGE)):
         names = names_of(row["subject"] for row in page)
         yield from (row | {"name": names.get(row["subject"], "")} for row in page)
 
@@ -78,7 +79,9 @@ def find_subject(text: str) -> str | None:
         return neighbourhood(address_subject(address))
     if _SUBJECT.fullmatch(text):
         kind, colon, rest = text.partition(":")
-        return as_subject((kind.lower() if kind.lower() in ("user", "ip") else kind) + colon + rest.strip())
+        if kind.lower() in ("user", "ip"):
+            kind = kind.lower()
+        return as_subject(kind + colon + rest.strip())
     if user := _find_user(text):
         return user
     accounts = accounts_named(text)
@@ -102,9 +105,8 @@ def subjects_with_name(part: str, most: int = 500) -> list[str]:
     """Of the users and accounts whose names hold this."""
     if not part.isprintable():
         return []
-    keys = (
-        users().filter(**{f"{get_user_model().USERNAME_FIELD}__icontains": part}).values_list("pk", flat=True)
-    )
+    field: str = get_user_model().USERNAME_FIELD
+    keys = users().filter(**{f"{field}__icontains": part}).values_list("pk", flat=True)
     accounts = KnownAccount.objects.filter(name__icontains=part).values_list("subject", flat=True)
     return [*map(user_subject, keys.order_by()[:most]), *accounts[:most]]
 
@@ -125,6 +127,6 @@ def _find_in_this_schema(text: str) -> str | None:
         lookups.append(f"{model.get_email_field_name()}__iexact")
     for lookup in lookups:
         with suppress(ValidationError, ValueError):
-            if len(found := users().filter(**{lookup: text})[:2]) == 1:
-                return user_subject(found[0].pk)
+            if len(matches := users().filter(**{lookup: text})[:2]) == 1:
+                return user_subject(matches[0].pk)
     return None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # DRF imports this module while it defines the class.
 
 
 class PolicyThrottle(BaseThrottle):
-    """A view's `throttle_scope` names a policy that applies besides those that match."""
+    """Applies the policies that match a request, and the one that its view's `throttle_scope` names."""
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
         decision = throttle(request, [getattr(view, "throttle_scope", None)])

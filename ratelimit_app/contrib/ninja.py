@@ -16,7 +16,7 @@ from ..http.throttling import athrottle, throttle
 
 
 class PolicyThrottle(BaseThrottle):
-    """`policy` names one that applies besides those that match."""
+    """Marks an operation for the policies that match it, and for the one that `policy` names."""
 
     applies_policies = True
 
@@ -51,7 +51,7 @@ async def _achecked(operation: AsyncOperation, request: HttpRequest) -> HttpResp
 
 
 def _scopes(operation: Operation) -> list[str | None]:
-    return [one.policy for one in operation.throttle_objects if isinstance(one, PolicyThrottle)]
+    return [marker.policy for marker in operation.throttle_objects if isinstance(marker, PolicyThrottle)]
 
 
 def _refusal(operation: Operation, request: HttpRequest, decision: Decision) -> HttpResponse | None:

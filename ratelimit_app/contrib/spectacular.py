@@ -1,8 +1,8 @@
 """A drf-spectacular post-processing hook that documents what our limits add to each operation."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
 
 from ..callers.url_table import Route, View, routes
 from ..conf import config
@@ -31,10 +31,18 @@ _PROBLEM = {
 }
 
 
-def add_rate_limits(result: Json, generator: Any, **kwargs: object) -> Json:
+class _SchemaGenerator(Protocol):
+    """What is used of drf-spectacular's. An endpoint is a path, its regex, a method and a view."""
+
+    endpoints: Iterable[tuple[str, str, str, View]]
+
+
+def add_rate_limits(result: Json, generator: _SchemaGenerator, **kwargs: object) -> Json:
     """For SPECTACULAR_SETTINGS["POSTPROCESSING_HOOKS"]."""
     names = {route.view: route.name for route in routes()}
-    for path, _regex, method, view in generator.endpoints if config().ENABLED else ():
+    if not config().ENABLED:
+        return result
+    for path, _regex, method, view in generator.endpoints:
         if _is_limited(path, method.upper(), view, names.get(view, "")):
             for operation in _operations(result, path, method.lower()):
                 _document(operation)
@@ -49,7 +57,8 @@ def _is_limited(path: str, method: str, view: View, name: str) -> bool:
     rules = snapshot.router.for_route(method, sample, Route(name, name, view, (), ())).rules()
     for decoration, group in decorations_of(view, method):
         if rule := decoration.rule(group, snapshot.rules):
-            rules += [rule] if rule.covers(method, [sample]) else []
+            if rule.covers(method, [sample]):
+                rules.append(rule)
         elif decoration.covers_method(method):  # Its rate comes from a function, or from the database.
             return True
     return any(not rule.is_shadow for rule in rules)
@@ -57,26 +66,30 @@ def _is_limited(path: str, method: str, view: View, name: str) -> bool:
 
 def _operations(result: Json, path: str, method: str) -> Iterator[Json]:
     """The schema renames parameters, and may trim or add a prefix."""
-    documented = {_PARAMETER.sub("{}", one): item for one, item in result.get("paths", {}).items()}
+    paths = result.get("paths", {})
+    documented = {_PARAMETER.sub("{}", template): item for template, item in paths.items()}
     wanted = _PARAMETER.sub("{}", path)
-    near = [one for one in documented if wanted.endswith(one) or one.endswith(wanted)]
-    closest = min(near, key=lambda one: abs(len(one) - len(wanted)), default=None)
+    near = [candidate for candidate in documented if wanted.endswith(candidate) or candidate.endswith(wanted)]
+    closest = min(near, key=lambda candidate: abs(len(candidate) - len(wanted)), default=None)
     if closest and method in documented[closest]:
         yield documented[closest][method]
 
 
 def _document(operation: Json) -> None:
-    def headers() -> Json:  # Anew each time, or YAML would write references.
-        return {
-            name: {"schema": {"type": _HEADERS[name][0]}, "description": _HEADERS[name][1]}
-            for name in header_names()
-        }
-
     responses = operation.setdefault("responses", {})
     kinds = ("application/problem+json", "application/json")
     content = {kind: {"schema": {"$ref": "#/components/schemas/RateLimitProblem"}} for kind in kinds}
     responses.setdefault("429", {"description": "Too many requests.", "content": content})
     for status, response in responses.items():
         if "$ref" not in response and (str(status).startswith("2") or status == "429"):
-            ours = {name: one for name, one in headers().items() if status == "429" or name != "Retry-After"}
-            response["headers"] = ours | response.get("headers", {})
+            response["headers"] = _headers(is_refusal=status == "429") | response.get("headers", {})
+
+
+def _headers(is_refusal: bool) -> Json:
+    """Anew each time, or YAML would write references."""
+    headers = {}
+    for name in header_names():
+        if is_refusal or name != "Retry-After":
+            kind, description = _HEADERS[name]
+            headers[name] = {"schema": {"type": kind}, "description": description}
+    return headers
