@@ -9,6 +9,8 @@ from .usage import MAX_COUNTER
 
 
 class Expiring(models.Model):
+    """A setting for a subject that may have an end."""
+
     until = models.DateTimeField(_("until"), null=True, blank=True, help_text=_("Leave empty for no end."))
     subject_name: str | None = None  # What people call its subject. The admin fills it in.
 
@@ -17,6 +19,8 @@ class Expiring(models.Model):
 
 
 class TierAssignment(Expiring):
+    """Puts one subject, or all the users of a group, in a tier."""
+
     subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, null=True, blank=True, unique=True)
     group = models.ForeignKey(
         "auth.Group", models.CASCADE, null=True, blank=True, related_name="+", verbose_name=_("group")
@@ -47,6 +51,8 @@ class TierAssignment(Expiring):
 
 
 class Override(LimitFields, Expiring):
+    """A limit that one subject has in place of a policy's own."""
+
     subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT, db_index=True)
     policy = models.ForeignKey(Policy, models.CASCADE, related_name="overrides", verbose_name=_("policy"))
     note = models.CharField(_("note"), max_length=500, blank=True)
@@ -60,6 +66,8 @@ class Override(LimitFields, Expiring):
 
 
 class AccessRule(Expiring):
+    """An allow or deny entry, for a subject or a network."""
+
     subject = ExactCharField(_("subject or network"), max_length=MAX_SUBJECT, unique=True)
     action = models.CharField(
         _("action"),

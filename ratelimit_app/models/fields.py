@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 MAX_SUBJECT = 200
 MAX_TIER = 50
@@ -9,8 +10,11 @@ MAX_ACCOUNT_NAME = 200
 
 
 class ExactCharField(models.CharField):
-    """Compared byte for byte, as counters are. MySQL would otherwise merge subjects that differ in case."""
+    """Text that is compared byte for byte, as counters are.
 
-    def db_parameters(self, connection: Any) -> Any:
+    MySQL would otherwise merge subjects that differ in case.
+    """
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
         collation = {"mysql": "utf8mb4_bin", "postgresql": "C"}.get(connection.vendor)
         return {**super().db_parameters(connection), "collation": collation}

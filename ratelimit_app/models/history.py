@@ -46,7 +46,7 @@ class Revision(models.Model):
 
 
 class EditLock(models.Model):
-    """Its one row is written first by every edit, so that edits take turns."""
+    """A table of one row, which every edit writes first, so that edits take turns."""
 
     edits = models.BigIntegerField(default=0)
 

@@ -16,6 +16,8 @@ ALGORITHMS = {
 
 
 class Tier(models.Model):
+    """A class of customers, such as a plan, that can have limits of its own."""
+
     name = ExactCharField(_("name"), max_length=MAX_TIER, unique=True)
     recorded_as = ExactCharField(max_length=MAX_TIER, blank=True, default="", db_default="", editable=False)
     is_default = models.BooleanField(
@@ -35,6 +37,8 @@ class Tier(models.Model):
 
 
 class Policy(models.Model):
+    """A saved policy: which requests it covers, and whom it counts."""
+
     name = ExactCharField(_("name"), max_length=MAX_NAME, unique=True)
     # The name on its counters and usage, after a rename. policies/names.py says more.
     recorded_as = ExactCharField(max_length=MAX_NAME, blank=True, default="", db_default="", editable=False)
@@ -50,9 +54,8 @@ class Policy(models.Model):
     methods = models.JSONField(_("methods"), default=list, blank=True)
     key = models.JSONField(_("count by"), default=list, blank=True)
     cost = models.PositiveBigIntegerField(_("cost"), null=True, blank=True)
-    unit_costs = models.JSONField(
-        null=True, blank=True, editable=False
-    )  # In place of `cost`, if that is a table.
+    # In place of `cost`, if that is a table.
+    unit_costs = models.JSONField(null=True, blank=True, editable=False)
     costs = models.JSONField(_("cost by URL name"), default=dict, null=True, blank=True)
     count = models.JSONField(_("charge only for"), default=list, blank=True)
     penalty = models.CharField(_("penalty"), max_length=50, blank=True)
@@ -77,6 +80,8 @@ class Policy(models.Model):
 
 
 class LimitFields(models.Model):
+    """The columns that a policy's limit and an override share."""
+
     rate = models.CharField(_("rate"), max_length=50, blank=True)
     algorithm = models.CharField(_("algorithm"), max_length=20, blank=True, choices=ALGORITHMS)
     burst = models.PositiveBigIntegerField(_("burst"), null=True, blank=True)
@@ -92,6 +97,8 @@ LIMIT_FIELDS = ("rate", "algorithm", "burst", "in_flight", "unit", "overage")
 
 
 class Limit(LimitFields):
+    """One limit of a policy, for one tier or for everyone else."""
+
     policy = models.ForeignKey(Policy, models.CASCADE, related_name="limits", verbose_name=_("policy"))
     tier = models.ForeignKey(Tier, models.PROTECT, null=True, blank=True, verbose_name=_("tier"))
 

@@ -19,6 +19,8 @@ def usage_database() -> str:
 
 
 class UsageManager(models.Manager[Any]):
+    """Sends queries to the database that holds the log."""
+
     def get_queryset(self) -> models.QuerySet[Any]:
         return super().get_queryset().using(self._db or usage_database())
 
@@ -35,7 +37,7 @@ class Outcome(models.IntegerChoices):
 
 
 class Lead(models.IntegerChoices):
-    """A request has a row for each policy. One speaks for it, so that totals count it once."""
+    """What a row speaks for. A request has a row for each policy, and totals must count it once."""
 
     NONE = 0
     SUBJECT = 1
@@ -43,6 +45,8 @@ class Lead(models.IntegerChoices):
 
 
 class Usage(models.Model):
+    """The columns that the log and the reports share."""
+
     time = models.BigIntegerField(_("time"))
     policy = ExactCharField(_("policy"), max_length=MAX_NAME)
     tier = ExactCharField(_("tier"), max_length=MAX_TIER)
@@ -63,6 +67,8 @@ class Usage(models.Model):
 
 
 class RequestLog(Usage):
+    """What one policy made of identical requests within a second."""
+
     subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT)
     view = ExactCharField(_("view"), max_length=MAX_ROUTE)
     method = models.CharField(_("method"), max_length=10)
@@ -84,12 +90,16 @@ class RequestLog(Usage):
 
 
 class HourlyUsage(Usage):
+    """The log summed by the hour, over all subjects."""
+
     class Meta:
         default_permissions = ()
         indexes = [models.Index(fields=["time"], name="ratelimit_hourly_time")]
 
 
 class DailyUsage(Usage):
+    """The log summed by the day, for each subject."""
+
     subject = ExactCharField(_("subject"), max_length=MAX_SUBJECT)
 
     class Meta:
@@ -176,7 +186,7 @@ class Receipt(models.Model):
 
 
 class QuotaReset(models.Model):
-    """Usage from before this time is not restored to the subject's counters."""
+    """A reset of a subject's quota. Usage from before it is not restored to the counters."""
 
     policy = ExactCharField(max_length=MAX_NAME)
     counter = ExactCharField(max_length=MAX_COUNTER, default="", db_default="")  # Empty for all of them.

@@ -16,7 +16,10 @@ Entry = tuple[str, int]  # Its action, and its end in microseconds or 0 for none
 
 
 class AccessList:
-    """Always whole, because an address cannot be looked up among networks that have not been read."""
+    """Every allow and deny entry, in memory.
+
+    It is always whole, because an address cannot be looked up among networks that have not been read.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
@@ -39,7 +42,11 @@ class AccessList:
 
     def denied_until(self, subjects: Iterable[str]) -> int:
         """When the last of their deny entries ends; 0 if one never does, or there is none."""
-        ends = [self.entries.get(one, ("", 0))[1] for one in subjects if self.action_for(one) == DENY]
+        ends = []
+        for subject in subjects:
+            if self.action_for(subject) == DENY:
+                _action, until = self.entries.get(subject, ("", 0))
+                ends.append(until)
         return max(ends) if ends and all(ends) else 0
 
     def reload(self, subjects: Collection[str]) -> None:
@@ -55,8 +62,9 @@ class AccessList:
                 break
             yield
         gone = list(unseen)  # Asked for again, because an edit may have brought one back meanwhile.
-        for start in range(0, len(gone), ROWS_IN_A_STEP // 4):
-            self.reload(gone[start : start + ROWS_IN_A_STEP // 4])
+        step = ROWS_IN_A_STEP // 4
+        for start in range(0, len(gone), step):
+            self.reload(gone[start : start + step])
 
     def update(self, entries: Mapping[str, Entry | None]) -> None:
         """None removes a subject's entry."""
@@ -77,8 +85,8 @@ class AccessList:
 
 
 def _query(**filters: object) -> dict[str, Entry]:
-    found = rows(models.AccessRule).filter(**filters).order_by("subject")
+    entries = rows(models.AccessRule).filter(**filters).order_by("subject")
     return {
         subject: (action, round(until.timestamp() * clock.SECOND) if until else 0)
-        for subject, action, until in found.values_list("subject", "action", "until")[:ROWS_IN_A_STEP]
+        for subject, action, until in entries.values_list("subject", "action", "until")[:ROWS_IN_A_STEP]
     }

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from django.db import OperationalError
 
@@ -27,6 +28,13 @@ def write_changes(names: Collection[str]) -> None:
             rows(models.Change).filter(id__lte=newest - KEPT_CHANGES).delete()
 
 
+class _Sighting(NamedTuple):
+    """The newest change that had been read at some time."""
+
+    time: float
+    id: int
+
+
 class ChangeReader:
     """One worker's place in the table."""
 
@@ -34,7 +42,7 @@ class ChangeReader:
         self.has_read = False
         self._settled = 0  # No change up to this id is still to come.
         self._seen: set[int] = set()  # Above that.
-        self._newest_by_time: deque[tuple[float, int]] = deque()
+        self._newest_by_time: deque[_Sighting] = deque()
 
     def unread(self) -> dict[int, str]:
         """By id. They stay unread until they are marked."""
@@ -54,9 +62,9 @@ class ChangeReader:
             self._settled += 1
         now = time.monotonic()
         if ids:
-            self._newest_by_time.append((now, max(ids)))
-        while self._newest_by_time and self._newest_by_time[0][0] < now - _SETTLE_SECONDS:
-            self._settled = max(self._settled, self._newest_by_time.popleft()[1])
+            self._newest_by_time.append(_Sighting(now, max(ids)))
+        while self._newest_by_time and self._newest_by_time[0].time < now - _SETTLE_SECONDS:
+            self._settled = max(self._settled, self._newest_by_time.popleft().id)
         self._seen = {number for number in self._seen if number > self._settled}
 
 

@@ -18,7 +18,7 @@ from .tables import Table
 
 
 class Assignment(NamedTuple):
-    """`until` is in microseconds, and 0 for no end."""
+    """A subject's tier. `until` is in microseconds, and 0 for no end."""
 
     until: int
     tier_id: int
@@ -30,7 +30,7 @@ class Assignment(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """`time` is in microseconds."""
+    """More of a quota for one subject. `time` and `end` are in microseconds."""
 
     policy: str
     unit: str
@@ -46,15 +46,13 @@ class Grant(NamedTuple):
     def adds_to(self, quota: Counter, now: int) -> bool:
         """Its own quota; or, until its period is over, one that a new tier has brought."""
         start, end = quota.windows.holding(now)
-        is_in_period = (self.policy, self.unit) == (
-            quota.policy.record,
-            quota.unit,
-        ) and start <= self.time < end
-        return is_in_period and (self.counter == quota.name or now < self.end)
+        if self.policy != quota.policy.record or self.unit != quota.unit or not start <= self.time < end:
+            return False
+        return self.counter == quota.name or now < self.end
 
 
 class Override(NamedTuple):
-    """Its limit is None if it was written around the validation, and is invalid."""
+    """A subject's own limit, which is None if it was written around the validation and is invalid."""
 
     until: int
     policy_id: int
@@ -96,8 +94,8 @@ class Customers:
         return limits
 
     def details_of(self, subject: str) -> Details:
-        found = self.accounts.get(subject)
-        return found[0] if found else Details()
+        details = self.accounts.get(subject)
+        return details[0] if details else Details()
 
     def reload(self, subjects: Collection[str]) -> None:
         for table in (*self._tables, self.access):
@@ -124,9 +122,9 @@ def _parse_details(tier: str, renews: str, name: str) -> Details:
 
 def override_limit(*columns: Any) -> Limit | None:
     """From the columns of LIMIT_FIELDS."""
-    rate = columns[0]
+    fields = dict(zip(LIMIT_FIELDS, columns, strict=True))
     try:
-        return Limit.parse(**dict(zip(LIMIT_FIELDS, columns, strict=True)))
+        return Limit.parse(**fields)
     except InvalidPolicy as fault:
-        log_error("An override of %r is invalid and is ignored: %s", rate, fault)
+        log_error("An override of %r is invalid and is ignored: %s", fields["rate"], fault)
         return None

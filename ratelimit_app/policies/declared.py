@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..core.costs import overlaid
 from ..core.digests import digest
+from ..core.limits import Limit
 from ..core.policy import MAX_NAME, Policy
 
 
@@ -24,15 +25,22 @@ class Declaration:
     @property
     def name_apart(self) -> str:
         """Decorators that share counters can differ in rate. Each is then overridden by its own name."""
-        own, name = self.policy.limits[0], self.name
-        others = (one for one in _by_group.get(self.group, ()) if one.has_limit and one.name == name)
-        if self.has_limit and any(
-            (one.policy.limits[0].period, one.policy.limits[0].unit) == (own.period, own.unit)
-            and one.policy.limits[0] != own
-            for one in others
-        ):
-            return fitted(f"{name}[{own.rate.text if own.rate else own.in_flight or 'unlimited'}]")
+        name = self.name
+        if not self.has_limit:
+            return name
+        limit = self.policy.limits[0]
+        for other in _by_group.get(self.group, ()):
+            if other.has_limit and other.name == name:
+                its_limit = other.policy.limits[0]
+                if _count_alike(limit, its_limit) and limit != its_limit:
+                    amount = limit.rate.text if limit.rate else limit.in_flight
+                    return fitted(f"{name}[{amount or 'unlimited'}]")
         return name
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """Those under which a saved policy replaces it."""
+        return self.group, self.name, self.name_apart
 
 
 _by_group: dict[str, list[Declaration]] = {}
@@ -52,27 +60,36 @@ def names_in(group: str) -> list[str]:
 
 def is_declared(name: str) -> bool:
     """Whether a decorator has counters of that name when no policy is saved."""
-    return any(not one.needs_saved_policy and one.name == name for one in _starting(name))
+    return any(
+        not declaration.needs_saved_policy and declaration.name == name for declaration in _starting(name)
+    )
 
 
 def shared_name(name: str) -> str:
     """From a name apart to that of the counters; any other name is its own."""
-    return next((one.name for one in _starting(name) if one.name_apart == name), name)
+    for declaration in _starting(name):
+        if declaration.name_apart == name:
+            return declaration.name
+    return name
 
 
 def _starting(name: str) -> list[Declaration]:
-    return _by_group.get(name.partition("[")[0]) or _by_group.get(name, [])
+    """The declarations of the group that the name starts with."""
+    group, _, _variant = name.partition("[")
+    return _by_group.get(group) or _by_group.get(name, [])
 
 
 def starting_point(name: str) -> Policy | None:
     """What a policy that overrides this name would be, to change nothing."""
-    for one in _starting(name):
-        if one.name_apart == name != one.name:
-            return replace(one.policy, name=name)
-    by_function = (one for one in _starting(name) if one.name == name and not one.needs_saved_policy)
-    return declared_policies().get(name) or next(
-        (replace(one.policy, name=name) for one in by_function), None
-    )
+    for declaration in _starting(name):
+        if declaration.name_apart == name and declaration.name != name:
+            return replace(declaration.policy, name=name)
+    if default := declared_policies().get(name):
+        return default
+    for declaration in _starting(name):  # What is left takes its rate from a function.
+        if declaration.name == name and not declaration.needs_saved_policy:
+            return replace(declaration.policy, name=name)
+    return None
 
 
 def fitted(name: str) -> str:
@@ -82,14 +99,14 @@ def fitted(name: str) -> str:
 
 def declare(declaration: Declaration) -> None:
     global revision
-    known = _by_group.setdefault(declaration.group, [])
-    if declaration not in known:
-        known.append(declaration)
+    in_group = _by_group.setdefault(declaration.group, [])
+    if declaration not in in_group:
+        in_group.append(declaration)
         revision += 1
 
 
 def declarations() -> list[Declaration]:
-    return [declaration for known in list(_by_group.values()) for declaration in known]
+    return [declaration for in_group in list(_by_group.values()) for declaration in in_group]
 
 
 def declared_policies() -> dict[str, Policy]:
@@ -97,22 +114,26 @@ def declared_policies() -> dict[str, Policy]:
     policies: dict[str, Policy] = {}
     for declaration in declarations():
         if declaration.has_limit:
-            default = declaration.policy
-            earlier = policies.get(declaration.name)
-            limits = earlier.limits if earlier else ()
-            limits += tuple(
-                new
-                for new in default.limits
-                if all((new.period, new.unit) != (old.period, old.unit) for old in limits)
-            )
-            rated = tuple(limit for limit in limits if not limit.unlimited) or limits
-            costs = [one.cost for one in (earlier, default) if one and one.cost is not None]
-            cost = (
-                overlaid(costs[0], costs)
-                if any(isinstance(one, tuple) for one in costs)
-                else (earlier or default).cost
-            )
-            policies[declaration.name] = replace(
-                earlier or default, name=declaration.name, limits=rated, cost=cost
-            )
+            name = declaration.name
+            policies[name] = _merged(name, policies.get(name), declaration.policy)
     return policies
+
+
+def _merged(name: str, earlier: Policy | None, later: Policy) -> Policy:
+    """The earlier one's settings, with the periods and units that only the later one limits."""
+    earlier_limits = earlier.limits if earlier else ()
+    limits = list(earlier_limits)
+    for limit in later.limits:
+        if not any(_count_alike(limit, other) for other in earlier_limits):
+            limits.append(limit)
+    limiting = [limit for limit in limits if not limit.unlimited]
+    first = earlier or later
+    cost = first.cost
+    costs = [policy.cost for policy in (earlier, later) if policy and policy.cost is not None]
+    if any(isinstance(given, tuple) for given in costs):  # A table of units.
+        cost = overlaid(costs[0], costs)
+    return replace(first, name=name, limits=tuple(limiting or limits), cost=cost)
+
+
+def _count_alike(limit: Limit, other: Limit) -> bool:
+    return limit.period == other.period and limit.unit == other.unit

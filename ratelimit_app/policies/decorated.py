@@ -71,11 +71,12 @@ class Decoration:
             raise InvalidPolicy(
                 "rate", "Without a rate, the policy in the admin sets everything but key and cost."
             )
+        methods = [method] if isinstance(method, str) else method
         self._policy = Policy.parse(
             self.group or "view",
             [self._limit(rate) if self._has_limit else Limit()],
             key=() if self._key_function else key or DEFAULT_KEY,
-            methods=[name for name in ([method] if isinstance(method, str) else method or ()) if name],
+            methods=[name for name in methods or () if name],
             cost=None if callable(self._cost) or cost == 1 else as_plain(self._cost),
             **{name: value for name, value in options.items() if value},
         )
@@ -101,22 +102,20 @@ class Decoration:
 
     def check_beside(self, other: "Decoration") -> None:
         """Stacked decorators that share a counter charge it the higher cost, against the stricter limit."""
-        if (self.group, self._variant) != (other.group, other._variant) or not (
-            self._has_limit and other._has_limit
-        ):
+        if self.group != other.group or self._variant != other._variant:
             return
-        own, theirs = (one._policy.limits[0].with_algorithm() for one in (self, other))
-        if not own.rate or (own.period, own.algorithm, own.unit) != (
-            theirs.period,
-            theirs.algorithm,
-            theirs.unit,
-        ):
+        if not self._has_limit or not other._has_limit:
             return
-        cost = 0 if callable(other._cost) else amount_of(other._cost, own.unit)
-        if 0 < (own.burst or own.rate.amount) + (own.overage or 0) < cost:
+        ours = self._policy.limits[0].with_algorithm()
+        theirs = other._policy.limits[0].with_algorithm()
+        is_shared = (ours.period, ours.algorithm, ours.unit) == (theirs.period, theirs.algorithm, theirs.unit)
+        if not ours.rate or not is_shared:
+            return
+        cost = 0 if callable(other._cost) else amount_of(other._cost, ours.unit)
+        if 0 < (ours.burst or ours.rate.amount) + (ours.overage or 0) < cost:
             raise InvalidPolicy(
                 "cost",
-                f"These decorators share a counter, and a cost of {cost} never fits {own.rate.text}. "
+                f"These decorators share a counter, and a cost of {cost} never fits {ours.rate.text}. "
                 'Give the second its own unit, such as unit="tokens".',
             )
 
@@ -130,9 +129,9 @@ class Decoration:
         if rule is not None:
             if rule.covers_all:
                 return rule
-            paths = (
-                path_spellings(request.path_info, match=request.resolver_match) if rule.policy.exclude else ()
-            )
+            paths: Sequence[str] = ()
+            if rule.policy.exclude:
+                paths = path_spellings(request.path_info, match=request.resolver_match)
             return rule if rule.covers(request.method, paths) else None
         if not self.covers_method(request.method):
             return None

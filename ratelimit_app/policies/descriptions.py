@@ -17,7 +17,8 @@ def in_words(limit: Limit) -> str:
         return _("Unlimited") if limit.unit == REQUESTS else _("Unlimited %s") % limit.unit
     if rate.amount == 0 and not limit.overage:
         return _("Nothing is admitted")
-    burst, on_calendar = limit.burst or rate.amount, limit.algorithm == "fixed_window"
+    burst = limit.burst or rate.amount
+    on_calendar = limit.algorithm == "fixed_window"
     fixed = _("%(amount)s per %(period)s, starting afresh by the clock")
     if rate.period.months:
         fixed = _("%(amount)s per %(period)s, starting afresh by the renewal date or the calendar")

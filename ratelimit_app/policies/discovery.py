@@ -62,13 +62,13 @@ def decorations_of(view: View, method: str) -> Iterator[tuple[Decoration, str]]:
     inner: object = view
     while inner is not None:
         if stack := stack_on(inner):
-            yield from ((one, one.group or stack.group) for one in stack.decorations)
+            yield from ((decoration, decoration.group or stack.group) for decoration in stack.decorations)
         inner = getattr(inner, "__wrapped__", None)
     if view_class := view_class_of(view):
         handler = "get" if method == "HEAD" else method.lower()
         for name in ("dispatch", getattr(view, "actions", {}).get(handler, handler)):
-            for one in _decorations_on(getattr(view_class, name, None)):
-                yield one, one.group or method_group(view_class, name)
+            for decoration in _decorations_on(getattr(view_class, name, None)):
+                yield decoration, decoration.group or method_group(view_class, name)
 
 
 def scopes_in_code() -> set[str]:
@@ -98,7 +98,7 @@ def rules_named(snapshot: Snapshot, name: str) -> list[RequestRule]:
 @lru_cache(maxsize=1)
 def _all_rules(snapshot: Snapshot, revision: int) -> dict[str, RequestRule]:
     """Kept until a policy or a decorator changes, because finding them walks the URLconf."""
-    replaced = {one.name for one in all_declarations() if one.group in snapshot.rules}
+    replaced = {declaration.name for declaration in all_declarations() if declaration.group in snapshot.rules}
     defaults = declared.declared_policies()
     in_code = {
         name: RequestRule(snapshot.rules.with_trial(policy))

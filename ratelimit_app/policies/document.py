@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import tomli_w
 
@@ -16,6 +16,8 @@ from ..core.errors import InvalidPolicy, require_number, shown
 from ..core.limits import Limit
 from ..core.policy import ANONYMOUS, Policy, require_name
 from ..models.fields import MAX_TIER
+
+T = TypeVar("T")
 
 MAX_BYTES = 5_000_000
 # tomllib takes quadratic time over a key with thousands of parts.
@@ -49,11 +51,13 @@ _POLICY = dict.fromkeys(("paths", "views", "exclude", "methods", "key", "count",
 
 
 class BadPolicyFile(ValueError):
-    """Names the place and the cause."""
+    """A policy file that cannot be used. Its message names the place and the cause."""
 
 
 @dataclass(frozen=True)
 class TierEntry:
+    """A tier's settings, as a policy file gives them."""
+
     default: bool = False
     rank: int = 0
     groups: tuple[str, ...] = ()
@@ -61,6 +65,8 @@ class TierEntry:
 
 @dataclass
 class Document:
+    """Tiers and policies by name: all that a policy file holds."""
+
     tiers: dict[str, TierEntry] = field(default_factory=dict)
     policies: dict[str, Policy] = field(default_factory=dict)
 
@@ -97,39 +103,46 @@ def parse(text: str) -> Document:
 
 
 def check_tiers(document: Document, others: Collection[str] = ()) -> None:
-    known = sorted({ANONYMOUS, *document.tiers, *others})
+    tiers = sorted({ANONYMOUS, *document.tiers, *others})
     for policy in document.policies.values():
         for number, limit in enumerate(policy.limits, 1):
-            if limit.tier and limit.tier not in known:
+            if limit.tier and limit.tier not in tiers:
                 place = f"policies.{policy.name}.limits[{number}].tier"
                 raise BadPolicyFile(
-                    f"{place}: unknown tier {shown(limit.tier)}. Tiers: {', '.join(known[:50])}."
+                    f"{place}: unknown tier {shown(limit.tier)}. Tiers: {', '.join(tiers[:50])}."
                 )
 
 
 def write(document: Document) -> str:
-    tiers = {
-        name: {key: value for key, value in vars(tier).items() if value}
-        for name, tier in document.tiers.items()
-    }
-    policies = {
-        name: {key: value for key, value in policy.settings().items() if value or value == 0}
-        | ({"key": policy.key[0]} if len(policy.key) == 1 else {})
-        | {"limits": [limit.fields() for limit in policy.limits]}
-        for name, policy in document.policies.items()
-    }
-    return tomli_w.dumps({name: table for name, table in (("tiers", tiers), ("policies", policies)) if table})
+    tables = {}
+    if document.tiers:
+        tables["tiers"] = {name: _tier_table(tier) for name, tier in document.tiers.items()}
+    if document.policies:
+        tables["policies"] = {name: _policy_table(policy) for name, policy in document.policies.items()}
+    return tomli_w.dumps(tables)
 
 
-def _add(table: dict[str, Any], place: str, name: str, value: Any) -> None:
+def _tier_table(tier: TierEntry) -> dict[str, object]:
+    return {key: value for key, value in vars(tier).items() if value}
+
+
+def _policy_table(policy: Policy) -> dict[str, object]:
+    table: dict[str, object] = {key: value for key, value in policy.settings().items() if value or value == 0}
+    if len(policy.key) == 1:
+        table["key"] = policy.key[0]
+    table["limits"] = [limit.fields() for limit in policy.limits]
+    return table
+
+
+def _add(table: dict[str, T], place: str, name: str, value: T) -> None:
     if name.strip() in table:
         raise BadPolicyFile(f"{place}: {shown(name.strip())} appears twice.")
     table[name.strip()] = value
 
 
-def _tier(name: str, entry: Any) -> TierEntry:
+def _tier(name: str, given: object) -> TierEntry:
     place = f"tiers.{name:.80}"
-    entry = _checked(entry, _TIER, place)
+    entry = _checked(given, _TIER, place)
     if name == ANONYMOUS and entry:
         raise BadPolicyFile(f"{place}: this tier is built in and takes no settings.")
     groups = sorted({group.strip() for group in _texts(entry.get("groups", []), f"{place}.groups")})
@@ -141,9 +154,9 @@ def _tier(name: str, entry: Any) -> TierEntry:
     return TierEntry(entry.get("default", False), entry.get("rank", 0), tuple(groups))
 
 
-def _policy(name: str, entry: Any) -> Policy:
+def _policy(name: str, given: object) -> Policy:
     place = f"policies.{name:.80}"
-    entry = _checked(entry, _POLICY, place)
+    entry = _checked(given, _POLICY, place)
     limits = []
     for number, limit in enumerate(entry.pop("limits", []), 1):
         with _at(f"{place}.limits[{number}]"):
@@ -165,23 +178,24 @@ def _policy(name: str, entry: Any) -> Policy:
     return policy
 
 
-def _texts(items: list[Any], place: str) -> list[str]:
+def _texts(items: list[object], place: str) -> list[str]:
+    texts = []
     for item in items:
         if not isinstance(item, str):
             raise BadPolicyFile(f"{place}: {shown(item)} must be text in quotes.")
-    return items
+        texts.append(item)
+    return texts
 
 
-def _checked(entry: Any, kinds: dict[str, type], place: str) -> dict[str, Any]:
+def _checked(entry: object, kinds: dict[str, type], place: str) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise BadPolicyFile(f"{place}: must be a table with keys from: {', '.join(kinds)}.")
     checked = {}
     for key, value in entry.items():
         here = f"{place}.{key:.80}".lstrip(".")
         if key not in kinds:
-            guess = "".join(
-                f" Did you mean {near}?" for near in difflib.get_close_matches(key[:80].lower(), kinds, 1)
-            )
+            near = difflib.get_close_matches(key[:80].lower(), kinds, n=1)
+            guess = f" Did you mean {near[0]}?" if near else ""
             raise BadPolicyFile(f"{here}: unknown key.{guess} Keys here: {', '.join(kinds)}.")
         checked[key] = [value] if kinds[key] is list and isinstance(value, str) else value
         if type(checked[key]) not in (kinds[key], _ALSO.get(key)):

@@ -24,7 +24,7 @@ class Endpoint:
 
 @runtime_checkable
 class _DrfThrottle(Protocol):
-    """Ours, which cannot be imported without DRF."""
+    """Our DRF throttle, which cannot be imported without DRF."""
 
     def see_every_request(self) -> None: ...
 
@@ -38,7 +38,10 @@ def view_class_of(view: object) -> type | None:
 
 
 def endpoint_for(view: View, method: str | None) -> Endpoint | None:
-    return next((found for found in endpoints(view) if not found.methods or method in found.methods), None)
+    for endpoint in endpoints(view):
+        if not endpoint.methods or method in endpoint.methods:
+            return endpoint
+    return None
 
 
 def endpoints(view: View) -> tuple[Endpoint, ...]:
@@ -47,8 +50,8 @@ def endpoints(view: View) -> tuple[Endpoint, ...]:
 
 @lru_cache(maxsize=4096)
 def _endpoints(view: View) -> tuple[Endpoint, ...]:
-    if own := getattr(view, "ratelimit_endpoint", None):
-        return (own,)
+    if endpoint := getattr(view, "ratelimit_endpoint", None):
+        return (endpoint,)
     if hasattr(getattr(view, "cls", None), "throttle_classes"):
         return (_drf_endpoint(view),)
     return tuple(_ninja_endpoints(inspect.unwrap(view)))
@@ -61,12 +64,12 @@ def _drf_endpoint(view: View) -> Endpoint:
             return ()
         return (value,) if isinstance(value, str) else tuple(value)
 
-    ours = [one for one in option("throttle_classes") if isinstance(one, _DrfThrottle)]
+    ours = [cls for cls in option("throttle_classes") if isinstance(cls, _DrfThrottle)]
     for throttle in ours:
         throttle.see_every_request()
     throttled = bool(ours)
     return Endpoint(
-        authenticators=tuple(one for one in option("authentication_classes") if isinstance(one, type)),
+        authenticators=tuple(cls for cls in option("authentication_classes") if isinstance(cls, type)),
         throttled=throttled,
         scopes=tuple(map(str, option("throttle_scope"))) if throttled else (),
     )
@@ -80,7 +83,11 @@ def _ninja_endpoints(view: View) -> Iterator[Endpoint]:
     if path_view is None:
         raise ImproperlyConfigured("django-ratelimit-app cannot find the operations of this Ninja version.")
     for operation in path_view.operations:
-        ours = [one for one in operation.throttle_objects if getattr(one, "applies_policies", False)]
+        ours = [
+            throttle
+            for throttle in operation.throttle_objects
+            if getattr(throttle, "applies_policies", False)
+        ]
         yield Endpoint(
             methods=tuple(operation.methods),
             authenticators=tuple(type(callback) for callback in operation.auth_callbacks),

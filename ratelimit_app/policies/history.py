@@ -60,22 +60,26 @@ def _record_outside_edits() -> None:
 def _record(source: Source, who: str, only: Collection[int] | None) -> list[models.Revision]:
     current = {
         Kind.TIER: tier_states(),
-        Kind.POLICY: policy_states(**({} if only is None else {"id__in": only})),
+        Kind.POLICY: policy_states() if only is None else policy_states(id__in=only),
     }
-    made = []
+    revisions = []
     for kind, states in current.items():
-        known = _last_states(kind, only if kind == Kind.POLICY else None)
-        for key in {**states, **known}:
-            before, after = known.get(key), states.get(key)
+        recorded = _last_states(kind, only if kind == Kind.POLICY else None)
+        for key in {**states, **recorded}:
+            before, after = recorded.get(key), states.get(key)
             if before != after:
                 name = (after or before or {})["name"]
-                made.append(models.Revision(kind=kind, object_id=key, name=name, before=before, after=after))
-    for revision in made:
+                revisions.append(
+                    models.Revision(kind=kind, object_id=key, name=name, before=before, after=after)
+                )
+    for revision in revisions:
         revision.time, revision.source, revision.who = clock.now() // clock.SECOND, source, who[:200]
-    return rows(models.Revision).bulk_create(made, batch_size=200)
+    return rows(models.Revision).bulk_create(revisions, batch_size=200)
 
 
 def _last_states(kind: Kind, only: Collection[int] | None) -> dict[int, State | None]:
-    revisions = rows(models.Revision).filter(kind=kind, **({} if only is None else {"object_id__in": only}))
+    revisions = rows(models.Revision).filter(kind=kind)
+    if only is not None:
+        revisions = revisions.filter(object_id__in=only)
     last = revisions.values("object_id").annotate(last=Max("id")).values("last")
     return dict(rows(models.Revision).filter(id__in=last).values_list("object_id", "after"))

@@ -20,7 +20,10 @@ class _Undo(NamedTuple):
 
 
 class InlineSource:
-    """Reads everything again, on the caller's own connection, at the first use after an edit."""
+    """A source of the catalog with no thread.
+
+    It reads everything again, on the caller's own connection, at the first use after an edit.
+    """
 
     def __init__(self, unsaved: Unsaved, on_change: Callable[[Collection[str] | None], None]) -> None:
         self._on_change = on_change
@@ -77,7 +80,8 @@ class InlineSource:
     def _is_stale(self) -> bool:
         # Going back takes no query, which a later test's assertNumQueries would count.
         while self._undo and not self._undo[-1].is_pending():
-            _, self._catalog, self._edited = self._undo.pop()
+            undo = self._undo.pop()
+            self._catalog, self._edited = undo.catalog, undo.was_edited
             self._catalog.memberships = Memberships()
             self._on_change(None)
         return self._edited

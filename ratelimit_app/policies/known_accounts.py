@@ -22,7 +22,10 @@ _PAUSE_SECONDS = 0.2
 
 
 class AccountMemory:
-    """What has changed is used by this process at once, and is written and announced in the background."""
+    """What requests have said of accounts.
+
+    A change is used by this process at once, and is written and announced in the background.
+    """
 
     def __init__(
         self,
@@ -50,11 +53,11 @@ class AccountMemory:
     def note(self, catalog: Catalog, given: Mapping[str, Details]) -> None:
         for subject, details in given.items():
             has_room = len(self._unsaved) < _MOST_UNSAVED or subject in self._unsaved
-            if details != (known := catalog.details_of(subject)) and has_room:
+            if details != (remembered := catalog.details_of(subject)) and has_room:
                 self._unsaved[subject] = details, clock.now()
                 if self._has_thread and self._is_resting:
                     self._job.wake()
-                if known != Details() and known.renews != details.renews:
+                if remembered != Details() and remembered.renews != details.renews:
                     self._on_new_date(subject)
 
     def flush(self) -> None:

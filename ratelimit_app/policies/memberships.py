@@ -15,7 +15,7 @@ _PAGE = 500
 
 
 class Memberships:
-    """Each user's groups are fetched when first needed, and again after an edit."""
+    """The names of each user's groups, fetched when first needed and again after an edit."""
 
     def __init__(self) -> None:
         self._groups: dict[str, tuple[str, ...]] = {}
@@ -46,9 +46,9 @@ class Memberships:
             self._groups.pop(subject, None)
 
     def read_all(self) -> Iterator[None]:
-        known = list(self._groups)
-        for start in range(0, len(known), _PAGE):
-            self._groups.update(_query(known[start : start + _PAGE]))
+        subjects = list(self._groups)
+        for start in range(0, len(subjects), _PAGE):
+            self._groups.update(_query(subjects[start : start + _PAGE]))
             yield
 
 

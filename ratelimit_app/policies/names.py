@@ -39,8 +39,11 @@ def record_for_new(name: str, earlier: str, taken: Collection[str]) -> str:
     """The `recorded_as` of a new policy. `earlier` is what it had, if it is being restored."""
     if (shared := declared.shared_name(name)) != name:
         return shared
-    is_free = (earlier or name) not in taken or (not earlier and declared.is_declared(name))
-    return earlier if is_free else fresh_record(name)
+    if (earlier or name) not in taken:
+        return earlier
+    if not earlier and declared.is_declared(name):  # It takes over the decorator's counters.
+        return ""
+    return fresh_record(name)
 
 
 def fresh_record(name: str) -> str:

@@ -9,7 +9,7 @@ LAST = "\U0010ffff"  # After every subject.
 
 
 class PackedRows:
-    """Each page is one string of bytes that covers a range of subjects.
+    """Rows in pages, each of which is one string of bytes that covers a range of subjects.
 
     A record is its subject's digest, its row and a newline. One thread writes while any number read.
     """
@@ -22,11 +22,11 @@ class PackedRows:
     def get(self, subject: str) -> list[bytes]:
         ends, pages = self._index
         page, digest = pages[bisect_left(ends, min(subject, LAST))], _digest(subject)
-        found, end = [], 0
+        rows, end = [], 0
         while (start := page.find(digest, end)) >= 0:
             end = page.index(b"\n", start + _DIGEST_SIZE)
-            found.append(page[start + _DIGEST_SIZE : end])
-        return found
+            rows.append(page[start + _DIGEST_SIZE : end])
+        return rows
 
     def put(self, subject: str, rows: Iterable[bytes]) -> None:
         ends, pages = self._index
@@ -42,6 +42,7 @@ class PackedRows:
         new_ends, new_pages, records = [], [], []
         for number, (subject, row) in enumerate(rows, 1):
             records.append(_digest(subject) + row + b"\n")
+            # A page ends only between subjects. `number` counts from 1, so it is the next row's index.
             if len(records) >= _SUBJECTS_IN_A_PAGE and number < len(rows) and rows[number][0] != subject:
                 new_ends.append(subject)
                 new_pages.append(b"".join(records))
@@ -55,8 +56,10 @@ class PackedRows:
         last = bisect_left(ends, through)
         if ends[last] == through:
             last += 1
-        self._index = (ends[:first] + new_ends + ends[last:], pages[:first] + new_pages + pages[last:])
-        self.is_empty = not rows and not any(self._index[1])
+        ends = ends[:first] + new_ends + ends[last:]
+        pages = pages[:first] + new_pages + pages[last:]
+        self._index = (ends, pages)
+        self.is_empty = not rows and not any(pages)
 
 
 def _digest(subject: str) -> bytes:

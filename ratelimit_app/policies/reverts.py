@@ -15,7 +15,7 @@ from .writes import put_policies, put_policy, put_tier
 
 
 class CannotRevert(Exception):
-    """Says why not, in the operator's language."""
+    """A revision that cannot be undone. Its message says why, in the operator's language."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Revert:
 
 def revert_of(revision: models.Revision) -> Revert:
     is_policy = revision.kind == Kind.POLICY
-    current = (policy_states if is_policy else tier_states)(id=revision.object_id).get(revision.object_id)
+    states = policy_states(id=revision.object_id) if is_policy else tier_states(id=revision.object_id)
+    current = states.get(revision.object_id)
     wanted = _wanted(revision.before, revision.after, current)
     others = rows(models.Policy if is_policy else models.Tier).exclude(id=revision.object_id)
     if others.filter(name=wanted["name"]).exists():

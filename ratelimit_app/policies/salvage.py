@@ -59,9 +59,9 @@ def _limits(key: int, state: State, tiers: TierNames) -> list[Limit]:
     valid = _valid_limits(state, tiers)
     if not valid or len(valid) < len(state["limits"]):  # What an unreadable limit last said stands in for it.
         covered = {(limit.tier, limit.unit, limit.period) for limit in valid}
-        valid += [
-            one for one in _last_valid_limits(key, tiers) if (one.tier, one.unit, one.period) not in covered
-        ]
+        for earlier in _last_valid_limits(key, tiers):
+            if (earlier.tier, earlier.unit, earlier.period) not in covered:
+                valid.append(earlier)
     valid.sort(key=_looseness)
     for_everyone = [limit for limit in valid if not limit.tier]
     strictest = next((limit for limit in valid if not limit.unlimited), _LAST_RESORT)

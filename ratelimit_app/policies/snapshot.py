@@ -38,11 +38,9 @@ class Snapshot:
     def __init__(self, saved: Saved) -> None:
         self.saved = saved
         self.document = document = saved.document
-        self.tier_names, self.policy_ids, self.group_tiers = (
-            saved.tier_names,
-            saved.policy_ids,
-            saved.group_tiers,
-        )
+        self.tier_names = saved.tier_names
+        self.policy_ids = saved.policy_ids
+        self.group_tiers = saved.group_tiers
         self.tiers = frozenset({ANONYMOUS, *document.tiers})
         self.default_tier = next((name for name, tier in document.tiers.items() if tier.default), "")
         self.rules = SavedRules(saved.trials)
@@ -63,13 +61,16 @@ class Snapshot:
             .order_by("-tier__rank", "tier__name", "id")
         )
         tiers = tier_names()
+        records = {
+            name: policy.recorded_as for name, policy in document.policies.items() if policy.recorded_as
+        }
         saved = Saved(
-            document,
-            Names({name: one.recorded_as for name, one in document.policies.items() if one.recorded_as}),
-            Names.of(models.Tier),
-            tiers,
-            dict(rows(models.Policy).values_list("name", "id")),
-            list(groups.values_list("group__name", "tier__name", "until")),
-            load_trials(tiers),
+            document=document,
+            policy_records=Names(records),
+            tier_records=Names.of(models.Tier),
+            tier_names=tiers,
+            policy_ids=dict(rows(models.Policy).values_list("name", "id")),
+            group_tiers=list(groups.values_list("group__name", "tier__name", "until")),
+            trials=load_trials(tiers),
         )
         return self if saved == self.saved else Snapshot(saved)

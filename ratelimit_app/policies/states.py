@@ -21,25 +21,26 @@ def tier_names() -> dict[int, str]:
 
 def policy_states(**filters: object) -> dict[int, State]:
     """One query, so that a policy and its limits come from the same commit."""
-    own, of_limit = ("name", "recorded_as", "unit_costs", *SETTINGS), (*LIMIT_FIELDS, "tier")
-    found = rows(models.Policy).filter(**filters).order_by("name", "limits__id")
+    of_policy = ("name", "recorded_as", "unit_costs", *SETTINGS)
+    of_limit = (*LIMIT_FIELDS, "tier")
+    policies = rows(models.Policy).filter(**filters).order_by("name", "limits__id")
     states: dict[int, State] = {}
-    for key, *columns in found.values_list("id", *own, *(f"limits__{name}" for name in of_limit)):
-        state = states.setdefault(key, dict(zip(own, columns, strict=False)) | {"limits": []})
+    for key, *columns in policies.values_list("id", *of_policy, *(f"limits__{name}" for name in of_limit)):
+        state = states.setdefault(key, dict(zip(of_policy, columns, strict=False)) | {"limits": []})
         state["costs"] = state["costs"] or {}
         state["cost"] = state.pop("unit_costs", None) or state["cost"]
-        if (limit := columns[len(own) :])[0] is not None:
-            state["limits"].append(dict(zip(of_limit, limit, strict=True)))
+        limit = dict(zip(of_limit, columns[len(of_policy) :], strict=True))
+        if limit["rate"] is not None:  # The join gives nulls for a policy with no limits.
+            state["limits"].append(limit)
     return states
 
 
 def tier_states(**filters: object) -> dict[int, State]:
     tiers = rows(models.Tier).filter(**filters).exclude(name=ANONYMOUS)
-    states = {
+    columns = tiers.values_list("id", "name", "recorded_as", "is_default", "rank")
+    states: dict[int, State] = {
         key: {"name": name, "recorded_as": recorded_as, "default": is_default, "rank": rank, "groups": []}
-        for key, name, recorded_as, is_default, rank in tiers.values_list(
-            "id", "name", "recorded_as", "is_default", "rank"
-        )
+        for key, name, recorded_as, is_default, rank in columns
     }
     for key, group in sorted(standing_groups().values_list("tier_id", "group__name")):
         if key in states:
@@ -55,12 +56,13 @@ def standing_groups() -> QuerySet[models.TierAssignment]:
 def limit_rows(limits: Iterable[Limit], tiers: TierNames) -> list[State]:
     ids = {name: key for key, name in tiers.items()}
     empty = {"rate": "", "algorithm": "", "burst": None, "in_flight": None, "unit": ""}
-    return [
-        empty
-        | limit.fields()
-        | {"tier": ids.get(limit.tier), "overage": str(limit.fields().get("overage", ""))}
-        for limit in limits
-    ]
+    states: list[State] = []
+    for limit in limits:
+        fields = limit.fields()
+        states.append(
+            empty | fields | {"tier": ids.get(limit.tier), "overage": str(fields.get("overage", ""))}
+        )
+    return states
 
 
 def limit_of(row: State, tiers: TierNames) -> Limit:
@@ -71,8 +73,9 @@ def limit_of(row: State, tiers: TierNames) -> Limit:
 def columns_of(policy: Policy) -> State:
     """Its settings as its model holds them."""
     settings = policy.settings()
-    is_table = isinstance(settings["cost"], dict)
-    return settings | ({"cost": None, "unit_costs": settings["cost"]} if is_table else {"unit_costs": None})
+    if isinstance(settings["cost"], dict):
+        return settings | {"cost": None, "unit_costs": settings["cost"]}
+    return settings | {"unit_costs": None}
 
 
 def state_of(policy: Policy, tiers: TierNames) -> State:

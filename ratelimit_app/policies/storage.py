@@ -33,7 +33,8 @@ def load(**filters: object) -> tuple[Document, dict[str, InvalidPolicy]]:
         try:
             policy = policy_of(state, tiers)
         except InvalidPolicy as fault:
-            faults[state["name"]], policy = fault, salvaged(key, state, tiers)
+            faults[state["name"]] = fault
+            policy = salvaged(key, state, tiers)
         document.policies[state["name"]] = policy
     return document, faults
 
@@ -71,7 +72,7 @@ def not_in(document: Document) -> list[str]:
     saved, _ = load()
     tiers = [f"tier {name}" for name in saved.tiers if name not in document.tiers]
     policies = [f"policy {name}" for name in saved.policies if name not in document.policies]
-    return [f"only in the database: {one}" for one in tiers + policies]
+    return [f"only in the database: {item}" for item in tiers + policies]
 
 
 def _describe(revision: models.Revision, tiers: dict[int, str]) -> list[str]:
@@ -93,9 +94,9 @@ def _save_tiers(document: Document, saved: Document) -> list[str]:
 def _save_policies(document: Document, saved: Document, invalid: set[str]) -> None:
     ids = dict(rows(models.Policy).values_list("name", "id"))
     changed = [
-        one
-        for one in document.policies.values()
-        if saved.policies.get(one.name) != one or one.name in invalid
+        wanted
+        for wanted in document.policies.values()
+        if saved.policies.get(wanted.name) != wanted or wanted.name in invalid
     ]
     put_policies(
         {ids[policy.name]: policy for policy in changed if policy.name in ids},

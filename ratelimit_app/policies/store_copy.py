@@ -16,7 +16,7 @@ _POLICIES, _RECORDS, _ENTRIES = "policies", "records", "entries"
 
 
 class StoreCopy:
-    """It is written again only when it differs from the catalog, or may have been lost."""
+    """The copy in the store, which is written again only when it differs or may have been lost."""
 
     def __init__(self, store: Failover, catalog: Catalog) -> None:
         self._store, self._catalog = store, catalog

@@ -17,26 +17,24 @@ def start_trial(name: str, limits: Sequence[Limit], real: Sequence[Limit], who: 
     """It replaces the policy's earlier trial, and its figures start from nothing."""
     wanted, trials = limit_rows(limits, tier_names()), rows(models.Trial).filter(policy=name)
     replaces = limit_rows(real, tier_names())
-    if not any(
-        (trial.limits, trial.replaces) == (wanted, replaces) for trial in trials
-    ):  # Or this is a second click.
-        trials.delete()
-        started = clock.now() // clock.SECOND
-        rows(models.Trial).create(
-            policy=name,
-            code=secrets.token_hex(3),
-            limits=wanted,
-            replaces=replaces,
-            time=started,
-            who=who[:200],
-        )
+    if any(trial.limits == wanted and trial.replaces == replaces for trial in trials):
+        return  # A second click.
+    trials.delete()
+    rows(models.Trial).create(
+        policy=name,
+        code=secrets.token_hex(3),
+        limits=wanted,
+        replaces=replaces,
+        time=clock.now() // clock.SECOND,
+        who=who[:200],
+    )
 
 
 def load_trials(tiers: TierNames, **filters: object) -> dict[str, Trial]:
     """By the policy's name."""
-    found = {}
+    trials = {}
     for trial in rows(models.Trial).filter(**filters):
         with suppress(InvalidPolicy):
             limits = [limit_of(row, tiers) for row in trial.limits if not row["tier"] or row["tier"] in tiers]
-            found[trial.policy] = Trial(trial.code, Policy(name="checked", limits=tuple(limits)).limits)
-    return found
+            trials[trial.policy] = Trial(trial.code, Policy(name="checked", limits=tuple(limits)).limits)
+    return trials

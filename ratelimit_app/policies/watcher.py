@@ -174,7 +174,7 @@ class Watcher:
     def _sweep_a_step(self, sweep: Iterator[None]) -> None:
         began = time.monotonic()
         while self._sweep and time.monotonic() < began + _STEP_SECONDS:
-            if next(sweep, True):
+            if next(sweep, True):  # Each step yields None, so this is the end.
                 self._sweep = None
         self._sweep_work += time.monotonic() - began
         if self._sweep is None:

@@ -26,25 +26,26 @@ def put_policies(
     policies = [*replacing.values(), *new]
     if any(limit.tier == ANONYMOUS for policy in policies for limit in policy.limits):
         rows(models.Tier).get_or_create(name=ANONYMOUS)
-    for row in rows(models.Policy).filter(id__in=replacing) if replacing else ():
-        _replace(row, replacing[row.pk])
+    if replacing:
+        for row in rows(models.Policy).filter(id__in=replacing):
+            _replace(row, replacing[row.pk])
     taken = records_in_use(models.Policy)
     added = [
         models.Policy(
-            id=(restored or {}).get(one.name),
-            name=one.name,
-            recorded_as=record_for_new(one.name, one.recorded_as, taken),
-            **columns_of(one),
+            id=restored.get(policy.name) if restored else None,
+            name=policy.name,
+            recorded_as=record_for_new(policy.name, policy.recorded_as, taken),
+            **columns_of(policy),
         )
-        for one in new
+        for policy in new
     ]
     rows(models.Policy).bulk_create(added, batch_size=500)
     ids, tiers = dict(rows(models.Policy).values_list("name", "id")), tier_names()
-    limits = [
-        models.Limit(policy_id=ids[policy.name], tier_id=fields.pop("tier"), **fields)
-        for policy in policies
-        for fields in limit_rows(policy.limits, tiers)
-    ]
+    limits = []
+    for policy in policies:
+        for fields in limit_rows(policy.limits, tiers):
+            tier_id = fields.pop("tier")
+            limits.append(models.Limit(policy_id=ids[policy.name], tier_id=tier_id, **fields))
     rows(models.Limit).bulk_create(limits, batch_size=500)
     if policies:
         written.send(Policy)
@@ -53,7 +54,8 @@ def put_policies(
 
 def put_policy(policy: Policy, key: int | None) -> int:
     """Returns its id."""
-    return put_policies({key: policy} if key else {}, [] if key else [policy])[policy.name]
+    ids = put_policies({key: policy}, []) if key else put_policies({}, [policy])
+    return ids[policy.name]
 
 
 def _replace(row: models.Policy, policy: Policy) -> None:
@@ -81,10 +83,10 @@ def put_tier(name: str, entry: TierEntry, key: int | None, recorded_as: str = ""
         recorded_as = tier.recorded_as or tier.name
     else:
         tier = models.Tier(id=key)  # One that is restored gets its id back, for the limits that name it.
-        recorded_as = (
-            fresh_record(name) if (recorded_as or name) in records_in_use(models.Tier) else recorded_as
-        )
-    tier.name, tier.recorded_as = name, "" if recorded_as == name else recorded_as
+        if (recorded_as or name) in records_in_use(models.Tier):
+            recorded_as = fresh_record(name)
+    tier.name = name
+    tier.recorded_as = "" if recorded_as == name else recorded_as
     tier.is_default, tier.rank = entry.default, entry.rank
     tier.save(using=rows(models.Tier).db)
     if entry.default:

@@ -23,7 +23,8 @@ def is_redis(cache: Cache) -> bool:
 def store_of_cache(cache: Cache, timeout: float, prefix: str) -> Store:
     given = _table(cache.get("OPTIONS"))
     url = as_redis_url(_primary(cache))
-    prefix = f"{cache['KEY_PREFIX']}:{prefix}" if cache.get("KEY_PREFIX") else prefix
+    if cache.get("KEY_PREFIX"):
+        prefix = f"{cache['KEY_PREFIX']}:{prefix}"
     # Django's backend passes lower-case options to redis-py; django-redis has names of its own.
     options = {name: value for name, value in given.items() if name.islower()}
     options |= {name.lower(): given[name] for name in ("USERNAME", "PASSWORD") if given.get(name)}
@@ -49,15 +50,18 @@ def _own_factory(cache: Cache, options: Options) -> str | None:
     if "BaseValkeyCache" in _backends(cache):
         return None
     path = options.get("CONNECTION_FACTORY") or getattr(settings, "DJANGO_REDIS_CONNECTION_FACTORY", "")
-    is_ours = _is_djangos_own(cache) or not path or str(path).startswith("django_redis.")
-    return None if is_ours else str(path)
+    if _is_djangos_own(cache) or not path or str(path).startswith("django_redis."):
+        return None
+    return str(path)
 
 
 def _primary(cache: Cache) -> str:
     location = cache.get("LOCATION", "")
     if isinstance(location, list | tuple):
         return str(location[0]).strip()
-    return re.split("[;,]" if _is_djangos_own(cache) else ",", str(location))[0].strip()
+    separators = "[;,]" if _is_djangos_own(cache) else ","
+    primary, *_replicas = re.split(separators, str(location))
+    return primary.strip()
 
 
 def _is_djangos_own(cache: Cache) -> bool:

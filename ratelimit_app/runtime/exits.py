@@ -17,7 +17,7 @@ SignalHandler = Callable[[int, FrameType | None], object]
 
 
 class Exits:
-    """`save` is called before the process ends, perhaps several times, and must not wait long."""
+    """The hooks that call `save` before the process ends, perhaps several times. It must not wait long."""
 
     def __init__(self, save: Callable[[], None]) -> None:
         self._save = save

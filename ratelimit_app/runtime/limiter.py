@@ -43,13 +43,12 @@ class Limiter:
         self.has_threads = self.threads_see_database()
         self._unsaved: Unsaved = {}
         self.open_counters()
-        source = (
-            Watcher(self.store, self._unsaved, self._changed)
-            if self.has_threads
-            else InlineSource(self._unsaved, self._changed)
-        )
-        self.source = source
-        self.catalog, self.acatalog = source.catalog, source.acatalog
+        self.source: Watcher | InlineSource
+        if self.has_threads:
+            self.source = Watcher(self.store, self._unsaved, self._changed)
+        else:
+            self.source = InlineSource(self._unsaved, self._changed)
+        self.catalog, self.acatalog = self.source.catalog, self.source.acatalog
 
     def threads_see_database(self) -> bool:
         return not database_in_memory()
@@ -67,10 +66,7 @@ class Limiter:
         self.log_probe = LogProbe(self.has_threads)
         self._unsaved.clear()
         self.accounts = AccountMemory(
-            self.has_threads,
-            self._unsaved,
-            lambda subjects: self.source.accounts_saved(subjects),
-            self.follow_renewal,
+            self.has_threads, self._unsaved, self._accounts_saved, self.follow_renewal
         )
         self.journal = UsageJournal(self.recorder, QuotaAlerts(self.store), self._last_known)
 
@@ -101,6 +97,9 @@ class Limiter:
 
     def _last_known(self) -> Catalog:
         return self.source.last_known
+
+    def _accounts_saved(self, subjects: Collection[str]) -> None:
+        self.source.accounts_saved(subjects)
 
     def _changed(self, subjects: Collection[str] | None) -> None:
         self.engine.refusals.forget_after_edit(subjects)

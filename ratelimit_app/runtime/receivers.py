@@ -87,7 +87,7 @@ def _user_deleted(instance: AbstractBaseUser, **kwargs: object) -> None:
         rows(model).filter(subject=subject).delete()
     with suppress(DatabaseError, NoSharedStore), transaction.atomic(policy_database()):
         logged = (models.RequestLog.objects.filter(subject=subject), daily_usage(subject))
-        if limiter().log_probe.answers() and any(found.exists() for found in logged):
+        if limiter().log_probe.answers() and any(usage.exists() for usage in logged):
             name = Details.of("", name=instance.get_username()).name
             rows(models.KnownAccount).create(subject=subject, name=name, time=clock.now())
 
@@ -99,8 +99,10 @@ def _groups_changed(
         return
     if not reverse:
         changes = [user_subject(instance.pk)]
+    elif pk_set is None:  # A group was cleared, and Django does not say of whom.
+        changes = [GROUPS]
     else:
-        changes = [GROUPS] if pk_set is None else [user_subject(key) for key in pk_set]
+        changes = [user_subject(key) for key in pk_set]
     with suppress(NoSharedStore):
         limiter().source.announce_groups(changes)
 
