@@ -24,18 +24,18 @@ BY_ADDRESS = "-by-address"
 def of_policy(old: Policy | None, new: Policy | None) -> list[str]:
     """None is no saved policy: it is being added, or deleted."""
     all_declarations()
-    found: list[str] = []
+    warnings: list[str] = []
     if old and new:
-        found += _restarts(old, new)
+        warnings += _restarts(old, new)
     if new and (not old or old.name != new.name):
-        found += _taking_over(new, is_added=old is None)
+        warnings += _taking_over(new, is_added=old is None)
     if old:
-        is_switched_off = new is not None and new.mode == "off" != old.mode
+        is_switched_off = new is not None and new.mode == "off" and old.mode != "off"
         if new is None or new.name != old.name or is_switched_off:
-            found += _leaving_code(old, is_switched_off)
-        if new is None or new.mode != "enforce" == old.mode:
-            found += _leaving_twin(old)
-    return found
+            warnings += _leaving_code(old, is_switched_off)
+        if new is None or (old.mode == "enforce" and new.mode != "enforce"):
+            warnings += _leaving_twin(old)
+    return warnings
 
 
 def _restarts(old: Policy, new: Policy) -> Iterator[str]:
@@ -51,12 +51,14 @@ def _restarts(old: Policy, new: Policy) -> Iterator[str]:
     for tier in ("", *sorted(before.tiers | after.tiers)):
         had, has = _rates(before.counters(tier)), _rates(after.counters(tier))
         if had.keys() - has.keys():
-            started |= {words: None for kind, words in has.items() if kind not in had}
-    for words in started:
-        yield _("Usage starts from zero under “%s”, because its period, unit or algorithm is new.") % words
+            started |= {description: None for kind, description in has.items() if kind not in had}
+    for description in started:
+        template = _("Usage starts from zero under “%s”, because its period, unit or algorithm is new.")
+        yield template % description
 
 
 def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
+    """Each rate in words, by all that its usage is kept under."""
     return {
         (counter.algorithm.name, f"{counter.period.code} {counter.unit}"): in_words(counter.limit)
         for counter in counters
@@ -67,10 +69,13 @@ def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
 def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
     """Of a policy that takes the name of limits in code."""
     if not is_added and declared.is_declared(new.name):
-        yield (
-            _("Code declares “%s”. This policy will replace those limits, and any trial of them.") % new.name
-        )
-    apart = [one.name_apart for one in declared.declarations() if one.name == new.name != one.name_apart]
+        template = _("Code declares “%s”. This policy will replace those limits, and any trial of them.")
+        yield template % new.name
+    apart = [
+        declaration.name_apart
+        for declaration in declared.declarations()
+        if declaration.name == new.name and declaration.name_apart != new.name
+    ]
     if apart:
         template = _("Views in this group have different rates, and this replaces them all: %s.")
         yield template % ", ".join(sorted(set(apart)))
@@ -79,22 +84,17 @@ def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
 
 
 def _leaving_code(old: Policy, is_switched_off: bool) -> Iterator[str]:
-    named = [one for one in declared.declarations() if old.name in (one.group, one.name, one.name_apart)]
-    if (
-        old.name in scopes_in_code()
-        or any(one.needs_saved_policy for one in named)
-        or (named and is_switched_off)
-    ):
+    named = [declaration for declaration in declared.declarations() if old.name in declaration.names]
+    has_no_default = any(declaration.needs_saved_policy for declaration in named)
+    if old.name in scopes_in_code() or has_no_default or (named and is_switched_off):
         yield _("Code names “%s”, and the views that do will be unlimited.") % old.name
     elif named:
         yield _("Code names “%s”, and those views will go back to the limits in their decorators.") % old.name
     elif not old.paths and not old.views and is_switched_off:
         yield _("“%s” applies only where code names it. Those calls will be unlimited.") % old.name
     elif not old.paths and not old.views:
-        yield (
-            _("“%s” applies only where code names it. Calls such as api.hit will fail on that name.")
-            % old.name
-        )
+        template = _("“%s” applies only where code names it. Calls such as api.hit will fail on that name.")
+        yield template % old.name
 
 
 def _leaving_twin(old: Policy) -> Iterator[str]:
@@ -105,13 +105,16 @@ def _leaving_twin(old: Policy) -> Iterator[str]:
 
 def of_tier(key: int | None, name: str | None, entry: TierEntry | None) -> list[str]:
     """With no name, it is being deleted."""
-    old, found = rows(models.Tier).filter(id=key).first(), []
-    if old and old.is_default and not (entry and entry.default):
-        found.append(
+    old = rows(models.Tier).filter(id=key).first()
+    if old is None:
+        return []
+    warnings = []
+    if old.is_default and not (entry and entry.default):
+        warnings.append(
             _("With no default tier, signed-in users who have no other get the limits for everyone else.")
         )
-    is_left = old and old.name != name and (config().KEYS or config().TIER_RESOLVER)
-    if old and is_left and (count := rows(models.KnownAccount).filter(tier=old.name).count()):
+    code_may_give_old_name = old.name != name and (config().KEYS or config().TIER_RESOLVER)
+    if code_may_give_old_name and (count := rows(models.KnownAccount).filter(tier=old.name).count()):
         template = _("Your code gives “%(name)s” to %(count)s subjects, who lose it until that is changed.")
-        found.append(template % {"name": old.name, "count": f"{count:,}"})
-    return found
+        warnings.append(template % {"name": old.name, "count": f"{count:,}"})
+    return warnings

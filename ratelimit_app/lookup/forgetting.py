@@ -10,7 +10,8 @@ from .. import models
 from ..callers.keys import can_count
 from ..callers.subjects import NETWORK, network_subject
 from ..callers.users import names_of
-from ..core.counters import RESET, Call, Charge
+from ..core.counters import RESET, Call, Charge, Counter
+from ..core.rules import Rule
 from ..policies.discovery import all_rules
 from ..policies.rows import policy_database, rows
 from ..runtime.limiter import flush_log, limiter
@@ -35,7 +36,7 @@ def forget(subject: str) -> int:
     with transaction.atomic(policy_database()):
         for model in _SETTINGS:
             for row in rows(model).filter(Q(subject__in=[subject, entry]) | erasure.holding(subject)):
-                if row.subject == entry or f"|{subject}|" in f"|{row.subject}|":
+                if row.subject == entry or erasure.holds(row.subject, subject):
                     row.delete()
         _clear_admin_log(subjects, {*names, entry, entry.removeprefix(NETWORK)})
         limiter().source.announce(subjects)
@@ -47,16 +48,22 @@ def _clear_counters(subjects: set[str]) -> None:
     for subject in subjects:
         for rule in all_rules(limiter().catalog().snapshot).values():
             if "|" not in subject or can_count(rule.policy.key, subject) or not rule.policy.key:
-                counters = counters_of(rule, subject)
-                counters += [one.predecessor for one in counters if one.predecessor]
-                endings = [ending for _percent, ending in THRESHOLDS.values()]
-                counters += [
-                    replace(one, name=f"{one.name}:{ending}") for one in counters for ending in endings
-                ]
+                counters = _every_counter(rule, subject)
                 calls += [Call(RESET, [Charge(counter, subject, 0, 0)]) for counter in counters]
     for start in range(0, len(calls), _PAGE):
         if any(reading.store_failed for (reading,) in limiter().store.run_many(calls[start : start + _PAGE])):
             raise StoreError("The store is down, so its counters were not cleared. Try again.")
+
+
+def _every_counter(rule: Rule, subject: str) -> list[Counter]:
+    """With those that earlier releases used, and those that mark that a signal was sent."""
+    counters = counters_of(rule, subject)
+    counters += [counter.predecessor for counter in counters if counter.predecessor]
+    marks = []
+    for counter in counters:
+        for threshold in THRESHOLDS.values():
+            marks.append(replace(counter, name=f"{counter.name}:{threshold.ending}"))
+    return counters + marks
 
 
 def _clear_admin_log(subjects: set[str], names: set[str]) -> None:
@@ -65,9 +72,8 @@ def _clear_admin_log(subjects: set[str], names: set[str]) -> None:
         return
     entries = apps.get_model("admin", "LogEntry").objects.filter(content_type__app_label="ratelimit_app")
     for name in names:
-        about_it = Q(object_repr__startswith=f"{name} →") | Q(
-            object_repr__in=[f"allow {name}", f"deny {name}"]
-        )
-        entries.filter(about_it).delete()
+        is_assignment_or_override = Q(object_repr__startswith=f"{name} →")
+        is_entry = Q(object_repr__in=[f"allow {name}", f"deny {name}"])
+        entries.filter(is_assignment_or_override | is_entry).delete()
     for subject in subjects:
         entries.filter(content_type__model="subject", object_id=subject).delete()

@@ -31,39 +31,36 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
         for claim in permit.claims_of(visitor, rules)
         if not claim.rule.trial_of and not _lacks_its_value(claim)
     ]
-    since, _ = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY)
+    since = calendar.day_of(calendar.now() - (RECENT_DAYS - 1) * DAY).start
     # Not for header keys: a caller could send anybody's value.
-    own = {
-        claim.subject for claim in claims if not any(kind_of(key).is_sent for key in claim.rule.policy.key)
-    }
+    own_subjects = {claim.subject for claim in claims if not _has_sent_key(claim)}
     if not limiter().log_probe.answers():
-        own = set()
+        own_subjects = set()
     named_keys = tuple(dict.fromkeys(key for rule in rules for key in rule.named_keys))
     caller = visitor.caller(named_keys, reads_user=True)
-    named = (caller and caller.account) or next(filter(None, map(visitor.named, named_keys)), None)
+    named = caller.account if caller else None
+    if not named:
+        named = next(filter(None, map(visitor.named, named_keys)), None)
     account = visitor.given.get(named or "")
-    recent = {
-        (subject, row["policy"]): row
-        for subject in own
-        for row in Report(since=since, subject=subject).rows("policy")
-    }
+    recent = {}
+    for subject in own_subjects:
+        for row in Report(since=since, subject=subject).rows("policy"):
+            recent[subject, row["policy"]] = row
     entries = {claim.rule.name: "denied" if claim.denied else "exempt" for claim in claims if claim.has_entry}
+    tier = catalog.tier_of(named or visitor.user() or visitor.address(), caller)
+    policies = []
+    for standing in standings(catalog, claims):
+        name, subject = standing.rule.name, standing.subject
+        # The names of views that the caller has not used are none of their business.
+        is_used = (subject, name) in recent or any(gauge.used for gauge in standing.gauges)
+        if is_used or name in catalog.snapshot.rules:
+            totals = recent.get((subject, name), {}) if subject in own_subjects else None
+            policies.append(_describe(standing, totals, entries.get(name)))
     return {
-        "tier": catalog.tier_of(named or visitor.user() or visitor.address(), caller).name or None,
-        "account": (account and account.name) or None,
+        "tier": tier.name or None,
+        "account": account.name if account and account.name else None,
         "since": calendar.local(since).date().isoformat(),
-        "policies": [
-            _describe(
-                standing,
-                recent.get((standing.subject, standing.rule.name), {}) if standing.subject in own else None,
-                entries.get(standing.rule.name),
-            )
-            for standing in standings(catalog, claims)
-            # The names of views that the caller has not used are none of their business.
-            if standing.rule.name in catalog.snapshot.rules
-            or (standing.subject, standing.rule.name) in recent
-            or any(gauge.used for gauge in standing.gauges)
-        ],
+        "policies": policies,
     }
 
 
@@ -89,7 +86,11 @@ def _is_callers_own(rule: RequestRule) -> bool:
 
 def _lacks_its_value(claim: Claim) -> bool:
     """A header that was not sent."""
-    return claim.subject.startswith("ip:") and any(kind_of(key).is_sent for key in claim.rule.policy.key)
+    return claim.subject.startswith("ip:") and _has_sent_key(claim)
+
+
+def _has_sent_key(claim: Claim) -> bool:
+    return any(kind_of(key).is_sent for key in claim.rule.policy.key)
 
 
 def _statement(gauge: Gauge, store_failed: bool) -> dict[str, object]:
@@ -97,14 +98,14 @@ def _statement(gauge: Gauge, store_failed: bool) -> dict[str, object]:
         return {}
     start, end = gauge.period
     included = gauge.limit.rate.amount
-    used = {"used": gauge.used, "overage": max(0, gauge.used - included - gauge.granted)}
-    allowance = {
+    return {
         "start": start.isoformat(),
         "end": end.isoformat(),
         "included": included,
         "granted": gauge.granted,
+        "used": None if store_failed else gauge.used,
+        "overage": None if store_failed else max(0, gauge.used - included - gauge.granted),
     }
-    return {**allowance, **(dict.fromkeys(used) if store_failed else used)}
 
 
 def _describe(standing: Standing, recent: dict[str, int] | None, access: str | None) -> dict[str, object]:
@@ -123,9 +124,9 @@ def _describe(standing: Standing, recent: dict[str, int] | None, access: str | N
     ]
     if access == "denied":
         limits = [limit | {"remaining": 0} for limit in limits]
-    totals = (
-        None if recent is None else {name: recent.get(name, 0) for name in ("allowed", "refused", "cost")}
-    )
+    totals = None
+    if recent is not None:
+        totals = {name: recent.get(name, 0) for name in ("allowed", "refused", "cost")}
     return {
         "policy": standing.rule.name,
         "access": access,

@@ -17,14 +17,14 @@ from ..policies.discovery import all_declarations, scopes_in_code
 
 def unmatched_patterns(policies: Iterable[Policy]) -> Iterator[tuple[str, str]]:
     """Each with its policy's name."""
-    known = routes()
+    all_routes = routes()
     starts: set[tuple[str, bool]] = set()  # Each route's literal start, and whether more can follow.
-    for route in known:
+    for route in all_routes:
         literal, *rest = re.split(r"[<(\[\\.?*+]", route.pattern.removesuffix("$"), maxsplit=1)
         starts.update((spelling, bool(rest)) for spelling in path_spellings(literal))
     for policy in policies:
         wanted = dict.fromkeys([*policy.views, *dict(policy.costs)])
-        names = [name for name in wanted if not any(glob(name)(route.name) for route in known)]
+        names = [name for name in wanted if not any(glob(name)(route.name) for route in all_routes)]
         paths = [
             path
             for path in (*policy.paths, *policy.exclude)
@@ -38,7 +38,7 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
     for name, pattern in unmatched_patterns(policies):
         sockets = _(" It can still match a WebSocket.") if apps.is_installed("channels") else ""
         yield name, _("“%s” matches no route.") % pattern + sockets
-    in_code = {name for one in all_declarations() for name in (one.group, one.name, one.name_apart)}
+    in_code = {name for declaration in all_declarations() for name in declaration.names}
     in_code |= scopes_in_code()
     for policy in policies:
         if not policy.paths and not policy.views and policy.name not in in_code:
@@ -59,10 +59,9 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
 def _is_static(pattern: str) -> bool:
     """Such files are served without a route."""
     starts = (settings.STATIC_URL, settings.MEDIA_URL)
-    return (
-        any(start and start != "/" and pattern.startswith(start) for start in starts)
-        or pattern == "/static/*"
-    )
+    if pattern == "/static/*":
+        return True
+    return any(start and start != "/" and pattern.startswith(start) for start in starts)
 
 
 def _may_match(pattern: str, starts: set[tuple[str, bool]]) -> bool:

@@ -89,16 +89,33 @@ def everyones_usage(record: str, rule: Rule | None, moment: int) -> Iterator[tup
 
 
 def _unused(quota: Quota, now: int) -> Row:
-    return Row(quota.start, quota.end, quota.counter.amount, now, now, 0, 0, quota.start)
+    return Row(
+        start=quota.start,
+        end=quota.end,
+        included=quota.counter.amount,
+        first_use=now,
+        last_use=now,
+        last_charge=0,
+        used=0,
+        day=quota.start,
+    )
 
 
 def _outside_the_ledger(quotas: Sequence[Quota]) -> dict[Quota, Period]:
     """Periods that had no use, or that only release 1.0.0 logged, on today's terms."""
-    found = {}
+    periods = {}
     for quota, used in released_logs.only_logged(quotas, limiter().catalog()).items():
-        counter, start, end = quota.counter, quota.start, quota.end
-        found[quota] = Period(counter.unit, start, end, counter.amount, used, end - start, counter.name, end)
-    return found
+        periods[quota] = Period(
+            unit=quota.counter.unit,
+            start=quota.start,
+            end=quota.end,
+            included=quota.counter.amount,
+            used=used,
+            full_length=quota.end - quota.start,
+            counter=quota.counter.name,
+            first_use=quota.end,
+        )
+    return periods
 
 
 def grant(
@@ -113,17 +130,20 @@ def grant(
     if counter is None:
         raise ValueError(f"Under {rule.name!r}, that subject has no quota of {unit} to add to.")
     quota = Quota.at(counter, subject, now)
-    fields = {
-        "counter": counter.name,
-        "end": quota.end,
-        "unit": unit,
-        "amount": amount,
-        "note": note,
-        "who": who[:200],
-    }
     try:
         with transaction.atomic(policy_database()):
-            rows(models.Grant).create(policy=record, subject=subject, time=now, receipt=receipt, **fields)
+            rows(models.Grant).create(
+                policy=record,
+                subject=subject,
+                unit=unit,
+                amount=amount,
+                counter=counter.name,
+                time=now,
+                end=quota.end,
+                receipt=receipt,
+                note=note,
+                who=who[:200],
+            )
     except IntegrityError:
         return False
     _mark_periods([quota])
@@ -182,8 +202,8 @@ def _batch(claims: Sequence[Claim], readings: Sequence[Reading]) -> Batch:
     for claim in claims:
         requests = amount_of(claim.cost, REQUESTS)
         units = tuple((unit, paid, paid) for unit in claim.units if (paid := amount_of(claim.cost, unit)))
-        names = (claim.rule.logged_as, claim.subject, tiers.to_recorded(claim.tier))
-        verdicts.append(Verdict(ALLOWED, requests, requests, *names, False, units))
+        policy, tier = claim.rule.logged_as, tiers.to_recorded(claim.tier)
+        verdicts.append(Verdict(ALLOWED, requests, requests, policy, claim.subject, tier, False, units))
     if verdicts and config().LOG == "all":
         batch.tally[Event(calendar.now(), "", "api.record", "", NO_STATUS, tuple(verdicts))] = [1, 0]
     return batch

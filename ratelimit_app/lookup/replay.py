@@ -44,7 +44,7 @@ class _LoggedRequest(HttpRequest):
 
 
 class _LoggedVisitor(Visitor):
-    """A line names its address and its user itself."""
+    """The caller of a logged request, whose address and user the line itself names."""
 
     def __init__(self, request: HttpRequest, address: str, username: str) -> None:
         super().__init__(request)
@@ -58,7 +58,7 @@ class _LoggedVisitor(Visitor):
 
 
 class Replay:
-    """Loads the lines, then runs them in order of time through private counters."""
+    """One run of a log's lines, in order of time, through private counters."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._catalog = Catalog()
@@ -73,11 +73,14 @@ class Replay:
         }
         # Columns of shared strings: a million tuples would take several times the memory.
         self._times, self._statuses = array("q"), array("h")
-        self._columns: tuple[list[str], ...] = ([], [], [], [])
+        self._addresses: list[str] = []
+        self._users: list[str] = []
+        self._methods: list[str] = []
+        self._targets: list[str] = []
 
     def load(self, entries: Iterable[Entry]) -> int:
         shared: dict[str, str] = {}
-        addresses, users, methods, targets = self._columns
+        addresses, users, methods, targets = self._addresses, self._users, self._methods, self._targets
         reads_query = any(key.startswith("get:") for rule in self._rules for key in rule.policy.key)
         for time, address, user, method, target, status in entries:
             target = target if reads_query else target.partition("?")[0]
@@ -90,7 +93,7 @@ class Replay:
         return len(self._times)
 
     def balancer_warning(self) -> str:
-        addresses = self._columns[0]
+        addresses = self._addresses
         for subject, lines in Tally(addresses).most_common(1):
             address = parse_address(subject.removeprefix("ip:").removesuffix("/64"))
             if lines >= max(10, 0.9 * len(addresses)) and is_private(address):
@@ -103,7 +106,8 @@ class Replay:
 
     def run(self, progress: Callable[[int], object]) -> dict[str, object]:
         time = VirtualTime()
-        for done, index in enumerate(sorted(range(len(self._times)), key=self._times.__getitem__), 1):
+        in_order_of_time = sorted(range(len(self._times)), key=self._times.__getitem__)
+        for done, index in enumerate(in_order_of_time, 1):
             time.now = self._times[index] * SECOND
             self._totals[self._request(Permit(time.engine), index)] += 1
             if done % _PROGRESS_STEP == 0:
@@ -125,12 +129,11 @@ class Replay:
         }
 
     def _request(self, permit: Permit, index: int) -> str:
-        addresses, users, methods, targets = self._columns
-        path, _, query = targets[index].partition("?")
-        rules, match = self._covering(methods[index], path)
+        path, _, query = self._targets[index].partition("?")
+        rules, match = self._covering(self._methods[index], path)
         if not rules:
             return "uncovered"
-        visitor = _LoggedVisitor(_LoggedRequest(query, match), addresses[index], users[index])
+        visitor = _LoggedVisitor(_LoggedRequest(query, match), self._addresses[index], self._users[index])
         claims = [self._claim(rule, visitor) for rule in rules]
         decision = permit.reserve(claims)
         permit.release(Ending(self._statuses[index]))
@@ -184,7 +187,9 @@ def _keys_in_log(rule: RequestRule) -> list[str]:
 
 def _decoded(path: str) -> str:
     if not path.startswith("/") and "://" in path:
-        path = "/" + path.partition("://")[2].partition("/")[2]
+        _scheme, _, host_and_path = path.partition("://")
+        _host, _, rest = host_and_path.partition("/")
+        path = f"/{rest}"
     return unquote(path)
 
 

@@ -19,14 +19,18 @@ def counters_of(rule: Rule, subject: str, only: str = "") -> list[Counter]:
     # A count under another renewal date would otherwise come back with that date.
     days = [date(2000, 1, day) for day in range(1, 32)] if rule.months or terms.overrides else []
     choices = [terms, *(terms.replace(renews=day) for day in days)]
-    every = (
-        one for each in (rule, rule.trial) if each for choice in choices for one in each.every_counter(choice)
-    )
-    counters = without_slots({counter.key_suffix: counter for counter in every}.values())
+    by_suffix: dict[str, Counter] = {}
+    for real_or_trial in (rule, rule.trial) if rule.trial else (rule,):
+        for choice in choices:
+            for counter in real_or_trial.every_counter(choice):
+                by_suffix[counter.key_suffix] = counter
+    counters = without_slots(by_suffix.values())
     if not only:
         return counters
-    named = [one for one in counters if f"{one.name}:".startswith(f"{only}:")]
-    return named and named + [one for one in counters if one.algorithm.is_penalty and one not in named]
+    named = [counter for counter in counters if f"{counter.name}:".startswith(f"{only}:")]
+    if not named:
+        return []
+    return named + [counter for counter in counters if counter.algorithm.is_penalty and counter not in named]
 
 
 def reset_counters(counters: Sequence[Counter], subject: str) -> None:
@@ -67,7 +71,10 @@ def reset_counters(counters: Sequence[Counter], subject: str) -> None:
 def _cancel_counts_of_this_instant(cleared: Sequence[Reading]) -> None:
     """A reset voids the counts that began before it. On a test's clock, one can begin at the same time."""
     for reading in cleared:
-        if reading.charge.counter.is_quota and reading.used and reading.details[1] == reading.now:
+        if not reading.charge.counter.is_quota or not reading.used:
+            continue
+        _end, began = reading.details
+        if began == reading.now:
             limiter().recorder.flush()
             entry = entry_of(reading, reading.now)
             if used := rows_of([entry.quota])[entry.quota].get(entry.began):

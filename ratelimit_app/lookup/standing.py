@@ -49,7 +49,8 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     for claim in claims:
         counters = catalog.counters(claim.rule, claim.subject, claim.tier)
         calls.append(Call(PEEK, charges_for(counters, claim.subject, 0)))
-    return [_standing(catalog, *pair) for pair in zip(claims, limiter().store.run_many(calls), strict=True)]
+    answers = limiter().store.run_many(calls)
+    return [_standing(catalog, claim, readings) for claim, readings in zip(claims, answers, strict=True)]
 
 
 def _standing(catalog: Catalog, claim: Claim, readings: list[Reading]) -> Standing:
@@ -72,21 +73,18 @@ def _gauge(reading: Reading, limit: Limit, is_overridden: bool) -> Gauge:
     counter, period = reading.charge.counter, None
     has_end = limit.overage != ANY_OVERAGE
     if counter.is_quota:
-        start, end = (
-            calendar.local(edge // SECOND).date()
-            for edge in counter.windows.holding(reading.now or clock.now())
-        )
-        period = start, end
+        start, end = counter.windows.holding(reading.now or clock.now())
+        period = calendar.local(start // SECOND).date(), calendar.local(end // SECOND).date()
     return Gauge(
-        limit,
-        counter.name,
-        is_overridden,
-        max(0, counter.room) if has_end else counter.amount + counter.granted,
-        reading.used,
-        reading.remaining if has_end else None,
-        counter.granted,
-        period,
-        _reset(reading),
+        limit=limit,
+        counter=counter.name,
+        is_overridden=is_overridden,
+        capacity=max(0, counter.room) if has_end else counter.amount + counter.granted,
+        used=reading.used,
+        remaining=reading.remaining if has_end else None,
+        granted=counter.granted,
+        period=period,
+        reset=_reset(reading),
     )
 
 
@@ -94,4 +92,4 @@ def _reset(reading: Reading) -> int | None:
     counter = reading.charge.counter
     if not reading.used or counter.room < 0 or counter.algorithm.holds_slot:
         return None
-    return -(-counter.algorithm.reset_at(reading) // SECOND)
+    return -(-counter.algorithm.reset_at(reading) // SECOND)  # Rounded up.

@@ -47,14 +47,18 @@ def subjects_for(text: str) -> list[str]:
     """All that the text could stand for, the likeliest first, and no key as typed. Raises UnknownSubject."""
     if not text.strip():
         raise typed.unknown(text)
-    found, as_value = typed.subjects_named(text), typed.as_sent_value(text)
+    subjects, as_value = typed.subjects_named(text), typed.as_sent_value(text)
     if "network" in typed.keys_in_use():
-        found += [neighbourhood(one) for one in found if one.startswith("ip:") and "|" not in one]
-    found += _pairs_with(found + as_value + typed.with_any_scheme(text))
-    if found:
-        return list(dict.fromkeys(found))
+        subjects += [
+            neighbourhood(subject) for subject in subjects if subject.startswith("ip:") and "|" not in subject
+        ]
+    subjects += _pairs_with(subjects + as_value + typed.with_any_scheme(text))
+    if subjects:
+        return list(dict.fromkeys(subjects))
     unused_keys = [subject for subject in as_value if not subject.startswith("post:")]
-    return unused_keys if unused_keys and not typed.near_matches(text) else [typed.one_subject(text)]
+    if unused_keys and not typed.near_matches(text):
+        return unused_keys
+    return [typed.one_subject(text)]
 
 
 def _pairs_with(parts: list[str]) -> list[str]:
@@ -67,14 +71,15 @@ def _pairs_with(parts: list[str]) -> list[str]:
 
 
 def tier_and_reason(subject: str) -> Tier:
-    known = limiter().catalog()
-    caller = limiter().accounts.caller_behind(known, subject)
-    tier = known.tier_of(subject, caller)
-    if caller.subject or caller.account_tier or known.tier_of(subject, None).name:
+    catalog = limiter().catalog()
+    caller = limiter().accounts.caller_behind(catalog, subject)
+    tier = catalog.tier_of(subject, caller)
+    if caller.subject or caller.account_tier or catalog.tier_of(subject, None).name:
         return tier
     # A key or an address takes the tier of whoever used it.
-    recorded = next(filter(None, from_log(_log(subject).values_list("tier", flat=True)[:_RECENT])), "")
-    last = known.snapshot.saved.tier_records.to_shown(recorded) or tier.name
+    recent_tiers = from_log(_log(subject).values_list("tier", flat=True)[:_RECENT])
+    recorded = next(filter(None, recent_tiers), "")
+    last = catalog.snapshot.saved.tier_records.to_shown(recorded) or tier.name
     return tier if last == tier.name else Tier(last, RECORDED)
 
 
@@ -84,29 +89,29 @@ def _log(subject: str) -> QuerySet[RequestLog]:
 
 def profile(subject: str) -> Profile:
     log_is_readable()
-    known, log = limiter().catalog(), _log(subject)
+    catalog, log = limiter().catalog(), _log(subject)
     tier, reason = tier_and_reason(subject)
     used = set(from_log(log.values_list("policy", flat=True)[:_RECENT]))
-    active = [rule for _, rule in sorted(all_rules(known.snapshot).items()) if rule.policy.mode != "off"]
+    active = [rule for _, rule in sorted(all_rules(catalog.snapshot).items()) if rule.policy.mode != "off"]
     rules = [
         rule
         for rule in active
-        if rule.logged_as in used or can_count(rule.policy.key, subject) or known.overrides(rule, subject)
+        if rule.logged_as in used or can_count(rule.policy.key, subject) or catalog.overrides(rule, subject)
     ]
     has_address = any(part.startswith(ADDRESSES) for part in subject.split("|"))
     by_address = [rule for rule in active if not rule.is_shadow and {"ip", "network"} & set(rule.policy.key)]
     refused = Q(outcome=Outcome.REFUSED) | Q(outcome__in=REFUSALS, lead__gte=Lead.SUBJECT)
     refusals = from_log(log.filter(refused)[:20])
     for row in refusals:
-        row.policy = known.snapshot.saved.policy_records.to_shown(row.policy)
+        row.policy = catalog.snapshot.saved.policy_records.to_shown(row.policy)
     return Profile(
-        subject,
-        names_of([subject]).get(subject, subject),
-        tier,
-        reason,
-        known.access_of(subject, None, known.network_of(subject)),
-        not used and subject.startswith(("header:", "get:")),
-        standings(known, [known.claim(rule, subject, 0, None, tier=tier) for rule in rules]),
-        [] if has_address or subject == "global" else by_address,
-        refusals,
+        subject=subject,
+        name=names_of([subject]).get(subject, subject),
+        tier=tier,
+        tier_reason=reason,
+        access=catalog.access_of(subject, None, catalog.network_of(subject)),
+        is_unused_key=not used and subject.startswith(("header:", "get:")),
+        standings=standings(catalog, [catalog.claim(rule, subject, 0, None, tier=tier) for rule in rules]),
+        by_address=[] if has_address or subject == "global" else by_address,
+        refusals=refusals,
     )

@@ -32,20 +32,25 @@ _SETTINGS = (models.TierAssignment, models.Override, models.AccessRule, models.K
 
 
 class UnknownSubject(LookupError):
-    """Says why, with near matches. It never repeats the text, which may be a key."""
+    """No one subject goes by some text.
+
+    It says why, with near matches. It never repeats the text, which may be a key.
+    """
 
 
 def one_subject(text: str, must_be_known: bool = False) -> str:
     """A subject that has not been seen yet, such as org:17, will do unless it `must_be_known`."""
-    found, written = subjects_named(text), _written_out(text.strip())
-    if written in found:
-        found = [written]
+    candidates, written = subjects_named(text), _written_out(text.strip())
+    if written in candidates:
+        candidates = [written]
     if must_be_known:
-        found = [subject for subject in found if subject.startswith((USER, "ip:")) or is_known(subject)]
-    if len(found) > 1:
-        raise UnknownSubject(_("That could be any of these; type one: %s.") % ", ".join(found))
-    if found:
-        return found[0]
+        candidates = [
+            subject for subject in candidates if subject.startswith((USER, "ip:")) or is_known(subject)
+        ]
+    if len(candidates) > 1:
+        raise UnknownSubject(_("That could be any of these; type one: %s.") % ", ".join(candidates))
+    if candidates:
+        return candidates[0]
     if written and not must_be_known and not _near_kinds(written):
         return written  # Code can count any subject.
     raise unknown(text)
@@ -66,7 +71,8 @@ def subjects_named(text: str) -> list[str]:
         f"auth:{digest(text)}",
     ]
     readable_forms = [as_subject(text), *(readable(name, text) for name in config().KEYS)]
-    return list(dict.fromkeys(certain + [one for one in (*hashed, *readable_forms) if is_known(one)]))
+    in_use = [subject for subject in (*hashed, *readable_forms) if is_known(subject)]
+    return list(dict.fromkeys(certain + in_use))
 
 
 def unknown(text: str) -> UnknownSubject:
@@ -83,9 +89,12 @@ def near_matches(text: str) -> list[str]:
     name = text.strip().removeprefix(USER)[:150]
     if not name.isprintable():
         return []
-    names = {one for size in (len(name), 3, 2, 1) for one in suggest_names(name[:size], most=100)}
-    by_folded = {one.casefold(): one for one in names}
-    near = [by_folded[one] for one in difflib.get_close_matches(name.casefold(), by_folded, 3, 0.6)]
+    suggestions: set[str] = set()
+    for size in (len(name), 3, 2, 1):
+        suggestions.update(suggest_names(name[:size], most=100))
+    by_folded = {suggestion.casefold(): suggestion for suggestion in suggestions}
+    closest = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)
+    near = [by_folded[folded] for folded in closest]
     return near or [f"{kind}:…" for kind in _near_kinds(name)]
 
 
@@ -94,25 +103,24 @@ def is_known(subject: str) -> bool:
     if any(rows(model).filter(subject=subject).exists() for model in _SETTINGS):
         return True
     logged = models.RequestLog.objects.filter(subject=subject)
-    return any(from_log(found.values("time")[:1]) for found in (logged, daily_usage(subject)))
+    return any(from_log(usage.values("time")[:1]) for usage in (logged, daily_usage(subject)))
 
 
 def has_known_kind(subject: str) -> bool:
     return is_caller(subject) or re.split("[:|]", subject)[0] in (*_KINDS, *config().KEYS)
 
 
-def from_log(found: Iterable[T]) -> list[T]:
+def from_log(query: Iterable[T]) -> list[T]:
     """Nothing while the log's database is down: counters can be read and reset without it."""
     try:
-        return list(found) if limiter().log_probe.answers() else []
+        return list(query) if limiter().log_probe.answers() else []
     except DatabaseError:
         return []
 
 
 def keys_in_use() -> list[str]:
-    return sorted(
-        {key for rule in all_rules(limiter().catalog().snapshot).values() for key in rule.policy.key}
-    )
+    rules = all_rules(limiter().catalog().snapshot).values()
+    return sorted({key for rule in rules for key in rule.policy.key})
 
 
 def as_sent_value(value: str) -> list[str]:
@@ -124,7 +132,9 @@ def as_sent_value(value: str) -> list[str]:
 def with_any_scheme(token: str) -> list[str]:
     """People have the bare token, and the Authorization header has a word before it."""
     key = "header:authorization"
-    headers = (f"{scheme} {token}" for scheme in schemes().values()) if key in keys_in_use() else ()
+    if key not in keys_in_use():
+        return []
+    headers = [f"{scheme} {token}" for scheme in schemes().values()]
     return [subject for header in headers if (subject := sent_subject(key, header))]
 
 
@@ -137,13 +147,17 @@ def _written_out(text: str) -> str | None:
         by_name = find_subject(subject.removeprefix(USER))
         return by_name if by_name and by_name.startswith(USER) and names_of([by_name]) else None
     if subject.startswith("ip:"):
-        return subject if parse_address(subject[3:].removesuffix("/64")) else None
-    return None if _LIKE_AN_ADDRESS.fullmatch(text) and not subject.startswith("network:") else subject
+        return subject if parse_address(subject.removeprefix("ip:").removesuffix("/64")) else None
+    if _LIKE_AN_ADDRESS.fullmatch(text) and not subject.startswith("network:"):
+        return None
+    return subject
 
 
 def _near_kinds(subject: str) -> list[str]:
     kind, colon, _rest = subject.partition(":")
-    return difflib.get_close_matches(kind.lower(), ["user", "ip", *config().KEYS], 1, 0.75) if colon else []
+    if not colon:
+        return []
+    return difflib.get_close_matches(kind.lower(), ["user", "ip", *config().KEYS], n=1, cutoff=0.75)
 
 
 def _token_owners(text: str) -> list[str]:

@@ -27,13 +27,11 @@ def matching_rules(method: str, url: str) -> list[Match]:
     path = "/" + unquote(urlsplit(url.strip()).path).lstrip("/")
     with translation.override(translation.get_language_from_path(path) or settings.LANGUAGE_CODE):
         rules, match = snapshot.router.find(method, path).rules(), resolved(path)
-    for decoration, group in decorations_of(match.func, method) if match else ():
-        rule = decoration.rule(group, snapshot.rules)
-        if (
-            rule
-            and rule.covers(method, path_spellings(path, match=match))
-            and all(rule.name != one.name for one in rules)
-        ):
-            rules.append(rule)
+    if match:
+        spellings = path_spellings(path, match=match)
+        for decoration, group in decorations_of(match.func, method):
+            rule = decoration.rule(group, snapshot.rules)
+            if rule and rule.covers(method, spellings) and all(rule.name != other.name for other in rules):
+                rules.append(rule)
     view = match.view_name if match else ""
     return [Match(rule, None if rule.cost_function else in_text(rule.cost_of_view(view))) for rule in rules]

@@ -23,7 +23,9 @@ _LINE = re.compile(
     rf'"([A-Za-z]++) ((?:[^\s"\\]|\\.)++){_QUOTED}"\s++([1-5]\d\d)\b'
     rf'(?:\s\S++\s"{_QUOTED}"\s"{_QUOTED}"\s"([^"]{{2,2000}})")?'  # nginx's main format ends with the list.
 )
-_MONTHS = {"janfebmaraprmayjunjulaugsepoctnovdec"[index * 3 :][:3]: index + 1 for index in range(12)}
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES, 1)}
+_GZIP_MAGIC = b"\x1f\x8b"
 _HOST = re.compile(r"[A-Za-z][\w-]*(\.[\w-]+)*")
 _SECRETS = re.compile(r"\?\S*")
 
@@ -33,11 +35,13 @@ ClientOf = Callable[[str | None, str], bytes | None]  # From the peer, if logged
 
 
 class BadLog(ValueError):
-    pass
+    """A file that cannot be read as an access log."""
 
 
 @dataclass
 class LogReader:
+    """Reads the entries of logs, and keeps count of the lines that it skips."""
+
     progress: Callable[[int], object]  # Told of bytes read.
     client_of: ClientOf
     skipped: int = 0
@@ -61,7 +65,7 @@ class LogReader:
 
     def _lines(self, path: Path) -> Iterator[str]:
         with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
             with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
                 reported = 0
                 for count, line in enumerate(iter(partial(text.readline, MAX_LINE), "")):
@@ -84,10 +88,13 @@ def _parse(line: str, client_of: ClientOf) -> Entry | None:
         client = client_of(None, host)
     elif forwarded:
         client = client_of(host or "", forwarded)
-    subject, time = address_subject(client) if client else _subject(host), _seconds(stamp)
+    subject = address_subject(client) if client else _subject(host)
+    time = _seconds(stamp)
     if subject is None or time is None:
         return None
-    return time, subject, "" if user.strip() in ("-", '""') else user, method.upper(), target, int(status)
+    if user.strip() in ("-", '""'):
+        user = ""
+    return time, subject, user, method.upper(), target, int(status)
 
 
 @lru_cache(maxsize=65_536)
@@ -102,9 +109,10 @@ def _subject(host: str | None) -> str | None:
 @lru_cache(maxsize=4096)
 def _seconds(stamp: str) -> int | None:
     """strptime is slow, and would read month names in the machine's locale."""
+    # As in 17/May/2026:10:05:03 +0000.
+    day, month, year, time, zone = stamp[:2], stamp[3:6], stamp[7:11], stamp[12:20], stamp[21:]
     try:
-        month = _MONTHS[stamp[3:6].lower()]
-        moment = datetime.fromisoformat(f"{stamp[7:11]}-{month:02}-{stamp[:2]}T{stamp[12:20]}{stamp[21:]}")
+        moment = datetime.fromisoformat(f"{year}-{_MONTHS[month.lower()]:02}-{day}T{time}{zone}")
     except (KeyError, ValueError):
         return None
     return int(moment.timestamp()) if moment.tzinfo and 1970 < moment.year < 9000 else None

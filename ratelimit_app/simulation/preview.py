@@ -69,9 +69,9 @@ def refusals(rule: Rule, traffic: Sequence[Recorded], terms: Callable[[str], Ter
         time.now = row.time * SECOND
         counters = without_slots(rule.counters(row.tier, terms(row.subject)))
         charges = [
-            one
-            for one in charges_for(counters, row.subject, row.estimate(rule))
-            if one.counter.role != CARRIED
+            charge
+            for charge in charges_for(counters, row.subject, row.estimate(rule))
+            if charge.counter.role != CARRIED
         ]
         probes = time.store.run(PEEK, charges)
         passed = 0 if any(probe.objects for probe in probes) else row.requests
@@ -91,22 +91,24 @@ def suggestions(rule: Rule, traffic: Sequence[Recorded]) -> list[Suggestion]:
     by_tier = defaultdict(list)
     for row in traffic:
         by_tier[row.tier if row.tier in rule.tiers else ""].append(row)
-    found = []
+    suggested = []
     for tier, rows in sorted(by_tier.items()):
         for counter in rule.counters(tier):
             limit = counter.limit
             if limit and limit.rate and counter.amount and counter.role in (ENFORCED, SHADOW):
                 peaks = sorted(_peaks(rule, counter, rows).values())
-                found.append(
-                    Suggestion(limit, *(peaks[math.ceil(len(peaks) * n / 1000) - 1] for n in (990, 999)))
-                )
-    return found
+                suggested.append(Suggestion(limit, _per_mille(peaks, 990), _per_mille(peaks, 999)))
+    return suggested
+
+
+def _per_mille(ascending: Sequence[int], rank: int) -> int:
+    return ascending[math.ceil(len(ascending) * rank / 1000) - 1]
 
 
 def _peaks(rule: Rule, counter: Counter, traffic: Sequence[Recorded]) -> Tally[str]:
     """How high each subject goes with the ceiling lifted."""
     time, peaks, used = VirtualTime(), Tally[str](), Tally[str]()
-    hits: deque[tuple[int, str, int]] = deque()
+    hits: deque[tuple[int, str, int]] = deque()  # A time, a subject and a cost; the oldest first.
     for row in traffic:
         time.now, spent = row.time * SECOND, row.owed(rule, counter.unit) * row.requests
         if counter.algorithm is SLIDING_LOG:  # The real one copies its log, which would be too slow.
@@ -118,8 +120,7 @@ def _peaks(rule: Rule, counter: Counter, traffic: Sequence[Recorded]) -> Tally[s
         else:
             (reading,) = time.store.run(DECIDE, [Charge(counter, row.subject, spent, _NO_LIMIT)])
             used[row.subject] = reading.used_after
-        peaks[row.subject] = max(
-            peaks[row.subject],
-            used[row.subject] + (0 if spent else amount_of(row.estimate(rule), counter.unit)),
-        )
+        # A request that ends up free still needs room for its estimate.
+        room_needed = 0 if spent else amount_of(row.estimate(rule), counter.unit)
+        peaks[row.subject] = max(peaks[row.subject], used[row.subject] + room_needed)
     return peaks

@@ -38,12 +38,13 @@ _TOO_LARGE = gettext_noop(
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """A limit, the traffic that meets it, and what refused clients do."""
+
     rate: Rate
     burst: int | None = None
     traffic: str = "boundary"
-    seconds: int | None = (
-        None  # By default 20, or four periods if that is longer, or as many as may be simulated.
-    )
+    # By default 20, or four periods if that is longer, or as many as may be simulated.
+    seconds: int | None = None
     seed: int = 1
     duration: float = 0  # How long a request takes.
     in_flight: int | None = None
@@ -88,8 +89,9 @@ class Scenario:
 
     @cached_property
     def arrivals(self) -> list[int]:
-        pattern, _ = PATTERNS[self.traffic]
-        times = pattern(self.rate.amount, self.length / self.period, random.Random(self.seed))
+        times = PATTERNS[self.traffic].times(
+            self.rate.amount, self.length / self.period, random.Random(self.seed)
+        )
         return sorted(moment for time in times if (moment := round(time * self.period)) < self.length)
 
 
@@ -97,13 +99,14 @@ def simulated_rate(text: str) -> Rate:
     rate = parse_rate(text)
     if rate is None or rate.amount == 0:
         raise InvalidPolicy("rate", gettext_noop("Give a rate above zero, such as 10/s."))
-    return replace(
-        rate, period=Period(rate.period.seconds)
-    )  # Months of 30 days, so that all periods are alike.
+    # Months of 30 days, so that all periods are alike.
+    return replace(rate, period=Period(rate.period.seconds))
 
 
 @dataclass
 class Run:
+    """What one algorithm made of a scenario. Times are microseconds from its start."""
+
     scenario: Scenario
     algorithm: str
     passed: list[int] = field(default_factory=list)  # When each started, if at once.
@@ -154,14 +157,13 @@ class Run:
     def sentence(self, translate: Callable[[str], str] = str) -> str:
         figures = self.figures()
         ratio = figures["busiest_period"] / self.scenario.rate.amount
-        parts = [
-            self._outcome(),
-            gettext_noop(
+        if ratio > 1:
+            peak = gettext_noop(
                 "At its busiest it admitted %(busiest_period)s in a period, %(ratio).1f times the limit."
             )
-            if ratio > 1
-            else gettext_noop("It never admitted more than the limit in a period."),
-        ]
+        else:
+            peak = gettext_noop("It never admitted more than the limit in a period.")
+        parts = [self._outcome(), peak]
         if self.waited:
             parts.append(gettext_noop("Requests waited %(average_wait).2f s on average."))
         if figures["most_in_flight"]:
@@ -190,13 +192,18 @@ def simulate(scenario: Scenario) -> list[Run]:
 
 def common_length(runs: list[Run]) -> int:
     """Long enough for the last wait or retry of any run."""
-    latest = max(max((*run.starts[-1:], *run.refused[-1:], 0)) for run in runs)
+    latest = 0
+    for run in runs:
+        for times in (run.starts, run.refused):
+            if times:
+                latest = max(latest, times[-1])
     return max(runs[0].scenario.length, (latest // SECOND + 1) * SECOND)
 
 
 def _counters(scenario: Scenario, algorithm: str) -> list[Counter]:
     rate, burst = scenario.rate, scenario.burst or scenario.rate.amount
-    burst = min(burst, longest_queue(rate)) if algorithm == "leaky_bucket" else burst
+    if algorithm == "leaky_bucket":
+        burst = min(burst, longest_queue(rate))
     limit = Limit(rate=rate, algorithm=algorithm, burst=burst if algorithm in BUCKETS else None)
     counters = list(Rule(Policy(name="simulated", limits=(limit,)), UTC).counters(""))
     if scenario.in_flight:
@@ -211,7 +218,9 @@ def _run(scenario: Scenario, algorithm: str) -> Run:
     run, virtual, dice = Run(scenario, algorithm), VirtualTime(), random.Random(scenario.seed)
     counters = _counters(scenario, algorithm)
     origin = counters[0].windows.holding(10 * MAX_PERIOD * SECOND).start  # So that time 0 starts a window.
+    # Two heaps. An attempt is its time, that of the client's first, and the number of failures so far.
     attempts = [(time, time, 0) for time in scenario.arrivals]
+    # A running request is its end, its ticket, and the charge that returns its slot.
     running: list[tuple[int, int, Charge]] = []
     while attempts:
         time, first, failures = heapq.heappop(attempts)
@@ -222,7 +231,10 @@ def _run(scenario: Scenario, algorithm: str) -> Run:
         decision = judge(virtual.store.run(DECIDE, charges_for(counters, "client", 1)))
         if decision.allowed:
             start = time + round(decision.delay * SECOND)
-            (run.delayed if decision.delay else run.passed).append(start)
+            if decision.delay:
+                run.delayed.append(start)
+            else:
+                run.passed.append(start)
             run.waited += start - first
             if scenario.in_flight:
                 slot, end = decision.readings[-1], start + round(scenario.duration * SECOND)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ..core.errors import gettext_noop
 
@@ -36,10 +37,17 @@ def poisson(amount: int, length: float, dice: random.Random) -> Iterator[float]:
         yield time
 
 
-PATTERNS: dict[str, tuple[Callable[[int, float, random.Random], Iterator[float]], str]] = {
-    "steady": (steady, gettext_noop("Steady, at 1.5 times the limit")),
-    "spike": (spike, gettext_noop("Half the limit, with one spike")),
-    "boundary": (boundary, gettext_noop("Bursts either side of a window boundary")),
-    "burst": (burst_then_load, gettext_noop("A burst, then sustained load")),
-    "random": (poisson, gettext_noop("Random, averaging the limit")),
+class Pattern(NamedTuple):
+    """A stream of requests, and what the admin calls it."""
+
+    times: Callable[[int, float, random.Random], Iterator[float]]
+    label: str
+
+
+PATTERNS = {
+    "steady": Pattern(steady, gettext_noop("Steady, at 1.5 times the limit")),
+    "spike": Pattern(spike, gettext_noop("Half the limit, with one spike")),
+    "boundary": Pattern(boundary, gettext_noop("Bursts either side of a window boundary")),
+    "burst": Pattern(burst_then_load, gettext_noop("A burst, then sustained load")),
+    "random": Pattern(poisson, gettext_noop("Random, averaging the limit")),
 }

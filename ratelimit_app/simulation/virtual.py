@@ -6,7 +6,7 @@ from ..stores.memory import MemoryStore
 
 
 class VirtualTime:
-    """Set `now`, in microseconds, and then use the engine or the store."""
+    """An engine and a store whose time is `now`, in microseconds, which the caller sets."""
 
     def __init__(self) -> None:
         self.now = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 from django.dispatch import Signal
 
@@ -12,12 +13,26 @@ from ..core.counters import DECIDE, ENFORCED, Charge, Counter, Reading
 from ..stores.failover import Failover
 
 _MOST_REMEMBERED = 10_000
-# For each signal: the percentage at which it is sent, and how the name of its own counter ends.
-THRESHOLDS = {signals.quota_nearly_used: (80, "warned"), signals.quota_used_up: (100, "spent")}
+
+
+class Threshold(NamedTuple):
+    """The percentage at which a signal is sent, and how the name of its own counter ends."""
+
+    percent: int
+    ending: str
+
+
+THRESHOLDS = {
+    signals.quota_nearly_used: Threshold(80, "warned"),
+    signals.quota_used_up: Threshold(100, "spent"),
+}
 
 
 class QuotaAlerts:
-    """Each signal has a limit of its own in the store: one a period, and one more after each grant."""
+    """The sender of the quota signals.
+
+    Each signal has a limit of its own in the store: one a period, and one more after each grant.
+    """
 
     def __init__(self, store: Failover) -> None:
         self._store = store
@@ -28,16 +43,16 @@ class QuotaAlerts:
         return [
             (signal, reading)
             for reading in readings
-            for signal, (percent, _ending) in THRESHOLDS.items()
+            for signal, threshold in THRESHOLDS.items()
             if signal.receivers
-            and _has_reached(reading, percent)
+            and _has_reached(reading, threshold.percent)
             and self._quiet_until.get(_occasion(signal, reading), 0) <= reading.now
         ]
 
     def send_once(self, signal: Signal, reading: Reading) -> None:
         quota, subject = reading.charge.counter, reading.charge.subject
         algorithm = FIXED_WINDOW if quota.algorithm is FIXED_WINDOW else SLIDING_LOG
-        name = f"{quota.name}:{THRESHOLDS[signal][1]}{quota.granted or ''}"
+        name = f"{quota.name}:{THRESHOLDS[signal].ending}{quota.granted or ''}"
         once = replace(quota, algorithm=algorithm, name=name, amount=1, room=1)
         (claimed,) = self._store.run(DECIDE, [Charge(once, subject, 1, 1)])
         if len(self._quiet_until) >= _MOST_REMEMBERED:

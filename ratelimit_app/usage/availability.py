@@ -14,7 +14,7 @@ _TRUSTED_SECONDS = 0.5  # A page asks many times.
 
 
 class LogProbe:
-    """Once a probe has hung, the answer is no until it comes back."""
+    """Asks whether the log's database answers. Once a probe has hung, it says no until that comes back."""
 
     def __init__(self, has_thread: bool) -> None:
         self._has_thread = has_thread

@@ -15,14 +15,18 @@ from .transactions import log_transaction
 BAD_VALUE = (DataError, IntegrityError, OverflowError, ValueError)
 
 
+def _new_id() -> int:
+    return -1 - secrets.randbits(63)  # released_logs.py says why it is negative.
+
+
 @dataclass
 class Batch:
-    """It is written once, however often that is tried."""
+    """What one transaction writes. It is written once, however often that is tried."""
 
     tally: Tally = field(default_factory=dict)
     entries: ledger.Entries = field(default_factory=dict)
     resets: list[QuotaReset] = field(default_factory=list)
-    id: int = field(default_factory=lambda: -1 - secrets.randbits(63))  # released_logs.py says why negative.
+    id: int = field(default_factory=_new_id)
     may_be_written: bool = False  # A commit can succeed and still report an error.
 
     def __len__(self) -> int:

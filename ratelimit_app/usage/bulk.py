@@ -35,7 +35,8 @@ def _merging(
     database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str], names: tuple[str, str]
 ) -> str:
     quote = database.ops.quote_name
-    (total, latest), table = map(quote, names), quote(model._meta.db_table)
+    total, latest = map(quote, names)
+    table = quote(model._meta.db_table)
     if database.vendor == "mysql":
         updates = f"{total} = {total} + VALUES({total}), {latest} = GREATEST({latest}, VALUES({latest}))"
         return f"ON DUPLICATE KEY UPDATE {updates}"

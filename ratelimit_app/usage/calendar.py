@@ -5,7 +5,7 @@ from datetime import date, datetime, time
 from django.utils import timezone
 
 from ..core import clock
-from ..core.rates import DAY, Period
+from ..core.rates import DAY, Period, Window
 
 HOUR = 3600
 
@@ -22,6 +22,6 @@ def midnight(day: date) -> int:
     return int(datetime.combine(day, time(), timezone.get_default_timezone()).timestamp())
 
 
-def day_of(moment: int) -> tuple[int, int]:
+def day_of(moment: int) -> Window:
     start, end = Period(DAY).window(moment * clock.SECOND, timezone.get_default_timezone())
-    return start // clock.SECOND, end // clock.SECOND
+    return Window(start // clock.SECOND, end // clock.SECOND)

@@ -16,28 +16,31 @@ _ADDRESSES_MERGED = "addresses_merged"
 
 def holding(*parts: str) -> Q:
     """The subjects of several parts, such as an address and a username, that hold one of these."""
-    found = Q(pk__in=[])
+    condition = Q(pk__in=[])
     for part in parts:
-        found |= (
+        condition |= (
             Q(subject__startswith=f"{part}|")
             | Q(subject__contains=f"|{part}|")
             | Q(subject__endswith=f"|{part}")
         )
-    return found
+    return condition
 
 
 def erase(subject: str) -> tuple[set[str], int]:
     """Returns the subject and its pairs, and the number of rows that named them."""
     subjects, count = {subject}, 0
+    most_parameters = connections[usage_database()].features.max_query_params or 10_000
+    page_size = most_parameters - 1  # The new subject takes one.
     with transaction.atomic(usage_database()):
         notices.post(notices.AGGREGATED, 0)  # Its lock keeps a roll-up from copying a row meanwhile.
         for model in (RequestLog, DailyUsage, QuotaUse, QuotaReset):
             rows = model.objects.filter(Q(subject=subject) | holding(subject))
             # SQLite's LIKE ignores letter case, so Python has the last word.
-            named = {one for one in rows.values_list("subject", flat=True).distinct() if _holds(one, subject)}
-            subjects |= named
-            size = connections[usage_database()].features.max_query_params or 10_000
-            for page in (sorted(named)[start : start + size - 1] for start in range(0, len(named), size - 1)):
+            candidates = rows.values_list("subject", flat=True).distinct()
+            named = sorted({candidate for candidate in candidates if holds(candidate, subject)})
+            subjects.update(named)
+            for start in range(0, len(named), page_size):
+                page = named[start : start + page_size]
                 if model in (RequestLog, DailyUsage):
                     count += model.objects.filter(subject__in=page).update(subject=ERASED)
                 else:
@@ -45,7 +48,8 @@ def erase(subject: str) -> tuple[set[str], int]:
     return subjects, count
 
 
-def _holds(candidate: str, subject: str) -> bool:
+def holds(candidate: str, subject: str) -> bool:
+    """Whether the candidate is the subject, or has it as a part."""
     return f"|{subject}|" in f"|{candidate}|"
 
 
@@ -59,7 +63,9 @@ def merge_addresses(before: int) -> None:
     for model in (RequestLog, DailyUsage):
         # A week back from the last run, for rows that were written late.
         start = model.objects.filter(time__gte=done - 7 * DAY).aggregate(first=Min("time"))["first"]
-        for day in range(before if start is None else start, before, DAY):
+        if start is None:
+            continue
+        for day in range(start, before, DAY):
             with transaction.atomic(usage_database()):
                 Notice.objects.filter(kind=notices.AGGREGATED).update(count=0)  # For its lock.
                 rows = model.objects.filter(has_address, time__gte=day, time__lt=min(day + DAY, before))

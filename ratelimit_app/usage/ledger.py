@@ -54,7 +54,7 @@ class Posting(Value, frozen=True):
 
 
 class Sums:
-    """Of one entry's postings."""
+    """The totals of one entry's postings."""
 
     __slots__ = ("cost", "least_used", "time")
 
@@ -136,28 +136,28 @@ def rows_of(quotas: Collection[Quota]) -> dict[Quota, dict[int, int]]:
     selects, parameters = [], []
     for number, ((name, start, end), subjects) in enumerate(by_window.items()):
         # Another window's opening holds the same days.
-        its_own = f"day >= {start:d} AND day < {end:d} AND (began <> {OPENING} OR {end_column} = {end:d})"
+        in_window = f"day >= {start:d} AND day < {end:d} AND (began <> {OPENING} OR {end_column} = {end:d})"
         selects.append(
-            f"SELECT {number}, subject, began, SUM(used) FROM {table} WHERE {its_own} AND counter = %s "
+            f"SELECT {number}, subject, began, SUM(used) FROM {table} WHERE {in_window} AND counter = %s "
             f"AND subject IN ({', '.join(['%s'] * len(subjects))}) GROUP BY subject, began"
         )
         parameters += [name, *subjects]
     windows = list(by_window)
-    found: dict[tuple[str, int, int, str], dict[int, int]] = defaultdict(dict)
+    usage: dict[tuple[str, int, int, str], dict[int, int]] = defaultdict(dict)
     with database.cursor() as cursor:
         cursor.execute(" UNION ALL ".join(selects), parameters)
         for number, subject, began, used in cursor.fetchall():
-            found[*windows[number], subject][began] = int(used)
-    return {one: found[one.counter.name, one.start, one.end, one.subject] for one in quotas}
+            usage[*windows[number], subject][began] = int(used)
+    return {quota: usage[quota.counter.name, quota.start, quota.end, quota.subject] for quota in quotas}
 
 
 def in_use(quotas: Iterable[Quota]) -> list[Quota]:
     """Those whose subjects have used a period that reaches into theirs."""
     rows = QuotaUse.objects.all()
     return [
-        one
-        for one in quotas
-        if rows.filter(subject=one.subject, counter=one.counter.name, end__gt=one.start).exists()
+        quota
+        for quota in quotas
+        if rows.filter(subject=quota.subject, counter=quota.counter.name, end__gt=quota.start).exists()
     ]
 
 

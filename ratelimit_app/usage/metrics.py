@@ -33,9 +33,13 @@ def _counters() -> "dict[str, Metric]":
 
 
 def count(tally: Tally) -> None:
+    if not available:
+        return
     totals: Counter[tuple[str, str, int, bool]] = Counter()
-    for event, (requests, _) in tally.items() if available else ():
-        for verdict in event.verdicts if event.is_request else ():
+    for event, (requests, _wait) in tally.items():
+        if not event.is_request:
+            continue
+        for verdict in event.verdicts:
             totals[verdict.policy, verdict.tier, verdict.outcome, verdict.store_failed] += int(requests)
     for (policy, tier, outcome, failed), total in totals.items():
         add("requests", total, policy, tier, Outcome(outcome).name.lower())
@@ -47,7 +51,9 @@ def add(name: str, total: int, *labels: str) -> None:
     try:
         with _registering:
             metric = _counters().get(name) if available else None
-        if metric:
-            (metric.labels(*labels) if labels else metric).inc(total)
+        if metric and labels:
+            metric.labels(*labels).inc(total)
+        elif metric:
+            metric.inc(total)
     except Exception as error:  # Such as a missing PROMETHEUS_MULTIPROC_DIR, which must not stop the log.
         log_error("%s could not be updated: %s", "Metrics", error)

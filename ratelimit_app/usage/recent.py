@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from django.db.models import F, Q, QuerySet, Sum
 
@@ -17,7 +18,7 @@ MOST_SUBJECTS = 20_000
 
 @dataclass
 class Traffic:
-    """Of a minute, a subject or a network."""
+    """The requests of a minute, a subject or a network."""
 
     allowed: int = 0
     refused: int = 0
@@ -34,15 +35,15 @@ def first_minute() -> int:
 
 def by_minute(since: int) -> dict[int, Traffic]:
     rows = RequestLog.objects.filter(time__gte=since, lead=Lead.REQUEST)
-    found = _sums(rows.annotate(minute=F("time") - F("time") % 60), "minute")
-    return {int(minute): Traffic(int(total - refused), int(refused)) for minute, total, refused in found}
+    sums = _sums(rows.annotate(minute=F("time") - F("time") % 60), "minute")
+    return {int(minute): Traffic(int(total - refused), int(refused)) for minute, total, refused in sums}
 
 
 def by_subject(since: int, among: Q | None = None) -> dict[str, Traffic]:
     """The busiest first, and at most MOST_SUBJECTS."""
     rows = RequestLog.objects.filter(among or Q(), time__gte=since, lead__gte=Lead.SUBJECT)
-    found = _sums(rows, "subject")
-    return {subject: Traffic(int(total - refused), int(refused)) for subject, total, refused in found}
+    sums = _sums(rows, "subject")
+    return {subject: Traffic(int(total - refused), int(refused)) for subject, total, refused in sums}
 
 
 def by_network(subjects: dict[str, Traffic]) -> dict[str, Traffic]:
@@ -58,7 +59,7 @@ def by_network(subjects: dict[str, Traffic]) -> dict[str, Traffic]:
                 in_pairs[address].refused += traffic.refused
     networks: dict[str, Traffic] = defaultdict(Traffic)
     for address in {**alone, **in_pairs}:
-        traffic = max(alone.get(address, Traffic()), in_pairs[address], key=lambda one: one.requests)
+        traffic = max(alone.get(address, Traffic()), in_pairs[address], key=attrgetter("requests"))
         network = networks[neighbourhood(address)]
         network.allowed += traffic.allowed
         network.refused += traffic.refused

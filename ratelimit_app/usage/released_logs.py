@@ -44,12 +44,11 @@ def copy_late_rows(catalog: Catalog, **filters: str) -> None:
     if not (start := ledger_start()):
         return
     late = RequestLog.objects.filter(time__gte=start, batch__gte=0, cost__gt=0, **filters)
-    hours = late.annotate(hour=hour_of_row(calendar.day_of(start)[0]))
+    hours = late.annotate(hour=hour_of_row(calendar.day_of(start).start))
     rules = {rule.logged_as: rule for rule in all_rules(catalog.snapshot).values()}
     totals: Tally[tuple[Quota, int]] = Tally()
-    for policy, subject, tier, hour, cost in (
-        hours.values_list("policy", "subject", "tier", "hour").annotate(total=Sum("cost")).order_by()
-    ):
+    costs = hours.values_list("policy", "subject", "tier", "hour").annotate(total=Sum("cost")).order_by()
+    for policy, subject, tier, hour, cost in costs:
         if policy not in rules or catalog.access_of(subject, None, catalog.network_of(subject)) == ALLOW:
             continue
         moment, tier = hour * clock.SECOND, catalog.snapshot.saved.tier_records.to_shown(tier)
@@ -57,14 +56,15 @@ def copy_late_rows(catalog: Catalog, **filters: str) -> None:
             if counter.is_quota and counter.counts_requests:
                 totals[Quota.at(counter, subject, moment), counter.days.holding(moment).start] += int(cost)
     for (quota, day), used in totals.items():
-        window = {"day": day, "start": quota.start, "end": quota.end}
         row, _is_new = QuotaUse.objects.get_or_create(
             subject=quota.subject,
             counter=quota.counter.name,
+            day=day,
+            start=quota.start,
+            end=quota.end,
             began=_late_mark(start),
             included=UNSTATED,
             defaults={"used": used, "time": 0},
-            **window,
         )
         if row.used < used:  # It is never lowered, or pruning the log would undo it.
             QuotaUse.objects.filter(id=row.id, used__lt=used).update(used=used)
@@ -74,7 +74,11 @@ def subjects_since(policy: str, since: int) -> set[str]:
     """Those that release 1.0.0 may have served under a policy from that second on."""
     if not (start := ledger_start()):
         return set()
-    days = {"policy": policy, "time__gte": calendar.day_of(since)[0], "time__lt": calendar.day_of(start)[1]}
+    days = {
+        "policy": policy,
+        "time__gte": calendar.day_of(since).start,
+        "time__lt": calendar.day_of(start).end,
+    }
     late = QuotaUse.objects.filter(began=_late_mark(start), end__gt=since * clock.SECOND)
     sources = (pending_log().filter(**days), daily_usage().filter(**days), late)
     return {subject for rows in sources for subject in rows.values_list("subject", flat=True).distinct()}
@@ -85,8 +89,8 @@ def only_logged(quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]
     if not (start := ledger_start()):
         return dict.fromkeys(quotas, 0)
     # Reports hold whole days, and outlast the log.
-    _, end_of_first_day = calendar.day_of(start)
-    found = logged_before(end_of_first_day, quotas, catalog)
+    end_of_first_day = calendar.day_of(start).end
+    earlier = logged_before(end_of_first_day, quotas, catalog)
     later_days = QuotaUse.objects.filter(
         subject__in={quota.subject for quota in quotas},
         began=_late_mark(start),
@@ -95,7 +99,7 @@ def only_logged(quotas: Collection[Quota], catalog: Catalog) -> dict[Quota, int]
     later: Tally[tuple[str, str, int]] = Tally()
     for subject, counter, window_start, used in later_days.values_list("subject", "counter", "start", "used"):
         later[subject, counter, window_start] += used
-    return {one: found[one] + later[one.subject, one.counter.name, one.start] for one in quotas}
+    return {quota: earlier[quota] + later[quota.subject, quota.counter.name, quota.start] for quota in quotas}
 
 
 def _late_mark(start: int) -> int:
@@ -113,13 +117,13 @@ def logged_before(until: int, quotas: Collection[Quota], catalog: Catalog) -> di
         if (policy, quota.subject) in were_reset:
             since = max(since, ledger.last_reset(quota, quota.end) // clock.SECOND + 1)
         groups.setdefault((policy, since, min(until, quota.end // clock.SECOND)), []).append(quota)
-    found = {}
+    charged = {}
     for (policy, since, end), group in groups.items():
         costs = _costs(policy, [quota.subject for quota in group], since, end)
         for quota in group:
             by_tier = costs.get(quota.subject, Tally())
-            found[quota] = sum(cost for tier, cost in by_tier.items() if _applied(quota, tier, catalog))
-    return found
+            charged[quota] = sum(cost for tier, cost in by_tier.items() if _applied(quota, tier, catalog))
+    return charged
 
 
 def _applied(quota: Quota, tier: str, catalog: Catalog) -> bool:
@@ -132,7 +136,7 @@ def _applied(quota: Quota, tier: str, catalog: Catalog) -> bool:
 
 def _costs(policy: str, subjects: list[str], since: int, until: int) -> dict[str, Tally[str]]:
     """By subject and tier. Reports hold whole days, so the part days at either end come from the log."""
-    first_day, last_day = calendar.day_of(since - 1)[1], calendar.day_of(until)[0]
+    first_day, last_day = calendar.day_of(since - 1).end, calendar.day_of(until).start
     whole_days = {"time__gte": first_day, "time__lt": last_day}
     report_days = ReportDay.objects.values("start")
     sources = (

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from django.db.models.expressions import Combinable
 from ..core.costs import REQUESTS
 from ..core.policy import TRIAL_LOG
 from ..models import HourlyUsage, Policy, Tier
-from ..models.usage import Lead, Outcome, usage_database
+from ..models.usage import Lead, Outcome, Usage, usage_database
 from ..policies.names import Names
 from .rollups import daily_usage, hour_of_row, pending_log
 from .transactions import roomy_transaction
@@ -25,6 +25,7 @@ GROUPINGS = {"policy": "policy", "subject": "subject", "tier": "tier", "endpoint
 COLUMNS = ("allowed", "delayed", "refused", "cost", "would_refuse", "store_failed", "wait_ms")
 REFUSALS = (Outcome.REFUSED, Outcome.STOPPED, Outcome.BLOCKED)
 _LARGE = 200_000
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _SERVED = f"{Outcome.DELAYED:d}, {Outcome.ALLOWED:d}, {Outcome.SHADOWED:d}"
 
 Totals = dict[str, Any]  # What a row is about, under its grouping's name, and a number for each column.
@@ -32,7 +33,7 @@ Totals = dict[str, Any]  # What a row is about, under its grouping's name, and a
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`since` and `until` are midnights in Unix seconds."""
+    """The usage that matches some filters. `since` and `until` are midnights in Unix seconds."""
 
     since: int | None = None
     until: int | None = None
@@ -59,15 +60,15 @@ class Report:
             f"ORDER BY total_{column} DESC, grp LIMIT {count:d}) top_{number}"
             for number, column in enumerate(columns)
         ]
-        found: dict[str, list[Totals]] = {column: [] for column in columns}
+        top: dict[str, list[Totals]] = {column: [] for column in columns}
         sql = f"WITH totals AS ({totals}) {' UNION ALL '.join(rankings)}"
         for number, subject, *sums in _fetched(sql, parameters):
             row = {"subject": subject, **dict(zip(summed, map(int, sums), strict=True))}
-            found[columns[number]].append(row)
-        for column, rows in found.items():
+            top[columns[number]].append(row)
+        for column, rows in top.items():
             rows.sort(key=itemgetter("subject"))
             rows.sort(key=itemgetter(column), reverse=True)
-        return found
+        return top
 
     @cached_property
     def _names(self) -> dict[str, Names]:
@@ -75,15 +76,15 @@ class Report:
 
     def recorded(self, by: str, name: str) -> str:
         """The name under which the log has a policy or a tier."""
-        return name and self._names[by].to_recorded(name)
+        return self._names[by].to_recorded(name) if name else name
 
     def is_large(self) -> bool:
         """Whether ranking its subjects would be a noticeable wait."""
         in_range = daily_usage().filter(time__gte=self.since, time__lt=self.until)
         return not self.subject and bool(in_range.values("time")[_LARGE : _LARGE + 1])
 
-    def filters(self) -> dict[str, Any]:
-        wanted = {
+    def filters(self) -> dict[str, int | str]:
+        wanted: dict[str, int | str | None] = {
             "time__gte": self.since,
             "time__lt": self.until,
             "policy": self.recorded("policy", self.policy),
@@ -93,7 +94,7 @@ class Report:
         }
         return {name: value for name, value in wanted.items() if value}
 
-    def log_filters(self) -> dict[str, Any]:
+    def log_filters(self) -> dict[str, int | str]:
         """For the rows of the log that add up to these totals: a request has one for each policy."""
         if self.policy:
             return self.filters()
@@ -103,19 +104,19 @@ class Report:
         """Its rows are `grp`, and `total_` with each column's name."""
         group = F(GROUPINGS[by]) if by in GROUPINGS else F("time")
         needs_subjects = by == "subject" or self.subject
-        sides = [
-            self._side(daily_usage(self.subject) if needs_subjects else HourlyUsage.objects.all(), by, group),
-            self._side(pending_log(), by, hour_of_row(self.since or 0) if by == "hour" else group),
-        ]
-        compiled = [side.query.get_compiler(usage_database()).as_sql() for side in sides]
+        reports = daily_usage(self.subject) if needs_subjects else HourlyUsage.objects.all()
+        log_group = hour_of_row(self.since or 0) if by == "hour" else group
+        selects: list[str] = []
+        parameters: list[str | int] = []
+        for side in (self._side(reports, by, group), self._side(pending_log(), by, log_group)):
+            select, its_parameters = side.query.get_compiler(usage_database()).as_sql()
+            selects.append(select)
+            parameters += its_parameters
         sums = self._sums(by)
-        sql = (
-            f"SELECT grp, {', '.join(f'{sums[name]} AS total_{name}' for name in columns)} "
-            f"FROM ({' UNION ALL '.join(select for select, _ in compiled)}) sides GROUP BY grp"
-        )
-        return sql, [parameter for _, of_side in compiled for parameter in of_side]
+        totals = ", ".join(f"{sums[name]} AS total_{name}" for name in columns)
+        return f"SELECT grp, {totals} FROM ({' UNION ALL '.join(selects)}) sides GROUP BY grp", parameters
 
-    def _side(self, rows: QuerySet[Any], by: str, group: Combinable) -> QuerySet[Any, dict[str, object]]:
+    def _side(self, rows: QuerySet[Usage], by: str, group: Combinable) -> QuerySet[Usage, object]:
         """The rows that count, from the reports or from the log, under the names that `_sums` uses."""
         if by == "policy":
             rows = rows.exclude(outcome=Outcome.BLOCKED)  # No policy made these.
@@ -135,7 +136,8 @@ class Report:
         if by == "policy" or self.policy:
             counted, refused = "leads >= 0", f"outcome = {Outcome.REFUSED:d}"
         else:
-            counted = f"leads >= {Lead.SUBJECT if by == 'subject' or self.subject else Lead.REQUEST:d}"
+            lead = Lead.SUBJECT if by == "subject" or self.subject else Lead.REQUEST
+            counted = f"leads >= {lead:d}"
             refused = f"outcome NOT IN ({_SERVED})"
         parts = {
             "allowed": (f"{counted} AND outcome IN ({_SERVED})", "requests"),
@@ -170,16 +172,17 @@ def _streamed(sql: str, parameters: list[str | int]) -> Iterator[Any]:
             yield from page
 
 
-def as_csv(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+def as_csv(header: Iterable[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
     yield _csv_line(header)
     for row in rows:
         yield _csv_line(row.values())
 
 
-def _csv_line(cells: Iterable[Any]) -> str:
+def _csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     # A spreadsheet would run text that starts like a formula.
     csv.writer(line).writerow(
-        f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell for cell in cells
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in _FORMULA_STARTS else cell
+        for cell in cells
     )
     return line.getvalue()

@@ -30,7 +30,10 @@ class _Sighting:
 
 
 class Restorer:
-    """It only ever raises a count, and to no more than was charged, so any number of workers can do it."""
+    """Compares the store's quotas with the ledger, and makes up what they lack.
+
+    It only ever raises a count, and to no more than was charged, so any number of workers can do it.
+    """
 
     def __init__(self, store: Failover, catalog: Callable[[], Catalog]) -> None:
         self._store, self._catalog = store, catalog
@@ -51,9 +54,10 @@ class Restorer:
 
     def bring_up(self, quotas: Collection[Quota]) -> None:
         """Check them now."""
-        seen = {
-            quota: _Sighting(reading.used, reading.details[1], 0) for quota, reading in self._peek(quotas)
-        }
+        seen = {}
+        for quota, reading in self._peek(quotas):
+            _end, began = reading.details
+            seen[quota] = _Sighting(reading.used, began, 0)
         if seen:
             with suppress(StoreError):
                 self._check(seen)
@@ -81,7 +85,8 @@ class Restorer:
         """Those whose window is still the store's."""
         answers = self._store.run_many([Call(PEEK, [_charge(quota, 0)]) for quota in quotas])
         for quota, (reading,) in zip(quotas, answers, strict=True):
-            if not reading.store_failed and reading.details[0] == quota.end:
+            end, _began = reading.details
+            if not reading.store_failed and end == quota.end:
                 yield quota, reading
 
     def _since_reset(self, quota: Quota, rows: dict[int, int]) -> int:
@@ -109,9 +114,18 @@ class Restorer:
             if store_kept_its_count:  # It knows better than the log, which also has exempt traffic.
                 used = min(used, sightings[quota].used)
             recorded[quota][OPENING] = used
-            window = {"day": quota.start, "start": quota.start, "end": quota.end}
-            counted = {"began": OPENING, "included": UNSTATED, "used": used, "time": 0}
-            openings.append(QuotaUse(subject=quota.subject, counter=quota.counter.name, **window, **counted))
+            opening = QuotaUse(
+                subject=quota.subject,
+                counter=quota.counter.name,
+                day=quota.start,
+                start=quota.start,
+                end=quota.end,
+                began=OPENING,
+                included=UNSTATED,
+                used=used,
+                time=0,
+            )
+            openings.append(opening)
         QuotaUse.objects.bulk_create(openings, ignore_conflicts=True)
 
 

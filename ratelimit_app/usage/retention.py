@@ -1,9 +1,8 @@
 """Deletes old logs and reports, a batch at a time."""
 
 from collections.abc import Callable
-from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from ..conf import config
 from ..core.clock import SECOND
@@ -31,7 +30,7 @@ def prune(catalog: Catalog, progress: Callable[[int], object] = lambda rows: Non
     released_logs.copy_late_rows(catalog)
     logs = RequestLog.objects.filter(time__lt=now - config().LOG_RETENTION_DAYS * DAY)
     pruned_logs = _delete(logs.exclude(batch__in=PendingBatch.objects.values("id")), progress)
-    oldest, _ = calendar.day_of(max(0, now - config().REPORT_RETENTION_DAYS * DAY))
+    oldest = calendar.day_of(max(0, now - config().REPORT_RETENTION_DAYS * DAY)).start
     reports = sum(
         _delete(model.objects.filter(time__lt=oldest), progress) for model in (HourlyUsage, DailyUsage)
     )
@@ -41,12 +40,12 @@ def prune(catalog: Catalog, progress: Callable[[int], object] = lambda rows: Non
     for model in (QuotaReset, Receipt):
         model.objects.filter(time__lt=closed - MAX_PERIOD - DAY).delete()
     if (days := config().ADDRESS_RETENTION_DAYS) is not None:
-        erasure.merge_addresses(before=calendar.day_of(max(0, now - days * DAY))[0])
+        erasure.merge_addresses(before=calendar.day_of(max(0, now - days * DAY)).start)
     notices.post(notices.PRUNED, 0)
     return pruned_logs, reports
 
 
-def _delete(old: QuerySet[Any], progress: Callable[[int], object]) -> int:
+def _delete(old: QuerySet[Model], progress: Callable[[int], object]) -> int:
     deleted = last = 0
     while ids := list(old.filter(id__gt=last).order_by("id").values_list("id", flat=True)[:_BATCH]):
         last = ids[-1]

@@ -4,10 +4,10 @@ Reports are only ever summed, so a run appends rows; pieces of one day are merge
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from django.db import connections
-from django.db.models import F, Max, Min, QuerySet, Sum, Value
+from django.db.models import Expression, F, Max, Min, QuerySet, Sum, Value
+from django.db.models.expressions import CombinedExpression
 
 from ..models import DailyUsage, HourlyUsage, PendingBatch, ReportDay, RequestLog
 from ..models.usage import Usage, usage_database
@@ -25,16 +25,16 @@ def pending_rows() -> int:
     return PendingBatch.objects.aggregate(rows=Sum("size"))["rows"] or 0
 
 
-def pending_log() -> QuerySet[Any]:
+def pending_log() -> QuerySet[RequestLog]:
     return RequestLog.objects.filter(batch__in=PendingBatch.objects.values("id"))
 
 
-def daily_usage(subject: str = "") -> QuerySet[Any]:
+def daily_usage(subject: str = "") -> QuerySet[DailyUsage]:
     rows = DailyUsage.objects.all()
     return rows.filter(time__in=ReportDay.objects.values("start"), subject=subject) if subject else rows
 
 
-def hour_of_row(midnight: int) -> Any:
+def hour_of_row(midnight: int) -> CombinedExpression:
     """Hours start where the day's do, which in some zones is half past in UTC."""
     return F("time") - (F("time") - midnight % calendar.HOUR) % calendar.HOUR
 
@@ -75,7 +75,7 @@ def _fold_some() -> int:
     return size
 
 
-def _days(batches: QuerySet[Any]) -> Iterator[tuple[int, int]]:
+def _days(batches: QuerySet[PendingBatch]) -> Iterator[tuple[int, int]]:
     after = 0
     while (first := batches.filter(last__gte=after).aggregate(at=Min("first"))["at"]) is not None:
         start, after = calendar.day_of(max(first, after))
@@ -95,7 +95,7 @@ def _merge_a_day() -> int:
     return ReportDay.objects.filter(start=day.start).update(pieces=1)
 
 
-def _append(report: type[Usage], source: QuerySet[Any], time: Any) -> None:
+def _append(report: type[Usage], source: QuerySet[Usage], time: Expression | F) -> None:
     dimensions = ("subject", *_DIMENSIONS) if report is DailyUsage else _DIMENSIONS
     sums = {f"total_{name}": Sum(name) for name in MEASURES}
     grouped = source.annotate(bucket=time).values("bucket", *dimensions).annotate(**sums)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class Statement:
 
 
 class Row(NamedTuple):
-    """Of the ledger, or several summed. Times are microseconds."""
+    """A row of the ledger, or several summed. Times are microseconds."""
 
     start: int
     end: int
@@ -80,12 +80,13 @@ class Granted(NamedTuple):
 
 def counters_of(record: str) -> list[str]:
     """The names of the quotas that a policy has ever had."""
-    names, after, start = [], f"{record}:fixed_window:", f"{record}:fixed_window:"
+    prefix = f"{record}:fixed_window:"
+    names, after = [], prefix
     every = QuotaUse.objects.order_by("counter").values_list("counter", flat=True)
-    while (found := every.filter(counter__gt=after).first()) and found.startswith(start):
-        if _QUOTA.fullmatch(found.removeprefix(start)):
-            names.append(found)
-        after = found
+    while (name := every.filter(counter__gt=after).first()) and name.startswith(prefix):
+        if _QUOTA.fullmatch(name.removeprefix(prefix)):
+            names.append(name)
+        after = name
     return names
 
 
@@ -93,18 +94,20 @@ def period_of(
     record: str, counter: str, subject: str, moment: int, current: Row | None = None
 ) -> Period | None:
     """`current` stands for the period that the subject is in now, whether or not it has used any."""
-    found = QuotaUse.objects.filter(subject=subject, counter=counter)
-    found = found.filter(day__gt=moment - 2 * _LONGEST, day__lt=moment + 2 * _LONGEST)
-    columns = found.order_by("id").values_list("start", "end", "included", "time", "used", "day", "began")
-    own = [
+    near = QuotaUse.objects.filter(subject=subject, counter=counter)
+    near = near.filter(day__gt=moment - 2 * _LONGEST, day__lt=moment + 2 * _LONGEST)
+    columns = near.order_by("id").values_list("start", "end", "included", "time", "used", "day", "began")
+    ledger_rows = [
         Row(start, end, included, time, time, 0 if began == MARKER else time, used, day, began)
         for start, end, included, time, used, day, began in columns
     ]
-    if current and not any(row[:2] == current[:2] and row.included != UNSTATED for row in own):
-        own.append(current)
+    if current:
+        stated = {(row.start, row.end) for row in ledger_rows if row.included != UNSTATED}
+        if (current.start, current.end) not in stated:
+            ledger_rows.append(current)
     resets = QuotaReset.objects.filter(policy=record, counter__in=["", counter], subject=subject)
     times = [time * SECOND + part for time, part in resets.values_list("time", "microsecond")]
-    return _period(counter, own, times, moment)
+    return _period(counter, ledger_rows, times, moment)
 
 
 def recorded_periods(record: str, moment: int) -> dict[str, list[Period]]:
@@ -124,7 +127,8 @@ def all_statements(
     for subject, *columns in _grants(record, moment).values_list("subject", *Granted._fields):
         grants[subject].append(Granted._make(columns))
     for subject in sorted(by_subject):
-        yield from ((subject, one) for one in _statements(by_subject.pop(subject), grants.get(subject, [])))
+        for statement in _statements(by_subject.pop(subject), grants.get(subject, [])):
+            yield subject, statement
 
 
 def statements_of(record: str, subject: str, moment: int, periods: Sequence[Period]) -> list[Statement]:
@@ -134,8 +138,9 @@ def statements_of(record: str, subject: str, moment: int, periods: Sequence[Peri
 
 @lru_cache(maxsize=256)
 def unit_of(counter: str) -> str:
-    match = _QUOTA.fullmatch(counter.rpartition(":")[2])
-    return (match and match["unit"]) or REQUESTS
+    _, _, period_and_unit = counter.rpartition(":")
+    match = _QUOTA.fullmatch(period_and_unit)
+    return match["unit"] if match and match["unit"] else REQUESTS
 
 
 def _grants(record: str, moment: int) -> QuerySet[Grant]:
@@ -158,71 +163,92 @@ def _periods(record: str, counter: str, moment: int) -> Iterator[tuple[str, Peri
         total=Cast(Sum("used"), BigIntegerField()),
     )
     irregular = []
-    for subject, group in groupby(sums.order_by("subject", "start", "end").iterator(10_000), itemgetter(0)):
-        own = list(group)
-        overlap = any(one[2] > later[1] and one[1:3] != later[1:3] for one, later in pairwise(own))
-        if overlap or subject in were_reset:
+    in_order = sums.order_by("subject", "start", "end").iterator(10_000)
+    for subject, its_sums in groupby(in_order, itemgetter(0)):
+        holding = []
+        windows_overlap = False
+        previous_start = previous_end = 0
+        for _subject, start, end, included, first_use, last_use, last_charge, used in its_sums:
+            if start < previous_end and (start != previous_start or end != previous_end):
+                windows_overlap = True
+            previous_start, previous_end = start, end
+            if start <= moment < end:  # The sum of a window's days stands on its first.
+                holding.append(Row(start, end, included, first_use, last_use, last_charge, used, start))
+        if windows_overlap or subject in were_reset:
             irregular.append(subject)
-            continue
-        holding = [Row._make((*row[1:], row[1], _NEVER_RESET)) for row in own if row[1] <= moment < row[2]]
-        if period := _period(counter, holding, (), moment):
+        elif period := _period(counter, holding, (), moment):
             yield subject, period
     for subject in irregular:
         if period := period_of(record, counter, subject, moment):
             yield subject, period
 
 
-def _period(counter: str, own: Sequence[Row], resets: Sequence[int], moment: int) -> Period | None:
+def _period(counter: str, ledger_rows: Sequence[Row], resets: Sequence[int], moment: int) -> Period | None:
     spans: dict[Span, list[Row]] = defaultdict(list)
-    for row in own:
+    for row in ledger_rows:
         if row.included != UNSTATED:
             spans[row.start, row.end].append(row)
-    ends = {span: _end_of(span, spans) for span in spans}
-    holding = [span for span, (end, _closed_at) in ends.items() if span[0] <= moment < end]
-    if not holding:
+    ends = {}  # Of the spans that hold the moment.
+    for span in spans:
+        start, _full_end = span
+        end, closed_at = _end_of(span, spans)
+        if start <= moment < end:
+            ends[span] = end, closed_at
+    if not ends:
         return None
-    start, full_end = span = min(holding, key=ends.__getitem__)
+    span = min(ends, key=ends.__getitem__)  # The first to end.
+    start, full_end = span
     end, closed_at = ends[span]
     reset_at = max((time for time in resets if start <= time < closed_at), default=0)
     used, latest = 0, spans[span][-1]
-    for row in own:
+    for row in ledger_rows:
         if row.began != OPENING and start <= row.day < end:
-            used += row.used if row.began >= reset_at else 0
+            if row.began >= reset_at:
+                used += row.used
             if row.included != UNSTATED and row.last_charge >= max(1, latest.last_charge):
                 latest = row
-        elif row.began == OPENING and row[:2] == span:
-            used += 0 if reset_at and reset_at >= released_logs.ledger_start() * SECOND else row.used
+        elif row.began == OPENING and row.start == start and row.end == full_end:
+            was_reset_since = reset_at and reset_at >= released_logs.ledger_start() * SECOND
+            if not was_reset_since:
+                used += row.used
     first_use = min(row.first_use for row in spans[span])
     return Period(unit_of(counter), start, end, latest.included, used, full_end - start, counter, first_use)
 
 
 def _end_of(span: Span, spans: dict[Span, list[Row]]) -> tuple[int, int]:
     """Its end, and when it closed. If the renewal date changed first, it ends where the new period starts."""
-    start, end = span
-    closed_at = end
-    for other, others in spans.items():
-        if other == span or other[0] >= span[1] or other[1] <= start:
+    start, full_end = span
+    end = closed_at = full_end
+    for other, other_rows in spans.items():
+        other_start, other_end = other
+        if other == span or other_start >= full_end or other_end <= start:
             continue
-        changed_at = min(row.first_use for row in others)
-        if changed_at < span[1] and _last_use(others) > _last_use(spans[span]):
-            end, closed_at = min(end, max(start, other[0])), min(closed_at, changed_at)
+        changed_at = min(row.first_use for row in other_rows)
+        if changed_at < full_end and _last_use(other_rows) > _last_use(spans[span]):
+            end = min(end, max(start, other_start))
+            closed_at = min(closed_at, changed_at)
     return end, max(end, closed_at)
 
 
-def _last_use(own: Sequence[Row]) -> int:
-    return max(row.last_use for row in own)
+def _last_use(ledger_rows: Sequence[Row]) -> int:
+    return max(row.last_use for row in ledger_rows)
 
 
 def _statements(periods: Sequence[Period], grants: Sequence[Granted]) -> list[Statement]:
     statements: list[Statement] = []
     zone = timezone.get_default_timezone()
-    for period in sorted(periods, key=lambda one: (one.unit != REQUESTS, one.unit, -one.full_length)):
-        is_longest = all(one.unit != period.unit for one in statements)
+    for period in sorted(periods, key=_listing_order):
+        is_longest = all(earlier.unit != period.unit for earlier in statements)
         granted = sum(grant.amount for grant in grants if _adds_to(period, grant, is_longest))
         start, end = _date_of(period.start, zone), _date_of(period.end, zone)
         overage = max(0, period.used - period.included - granted)
         statements.append(Statement(period.unit, start, end, period.included, granted, period.used, overage))
     return statements
+
+
+def _listing_order(period: Period) -> tuple[bool, str, int]:
+    """Requests and then the other units, each with its longest period first."""
+    return period.unit != REQUESTS, period.unit, -period.full_length
 
 
 def _adds_to(period: Period, grant: Granted, is_longest: bool) -> bool:

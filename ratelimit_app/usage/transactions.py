@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.db import OperationalError, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 _POLITE_TRIES = 100
 
 
 @contextmanager
-def log_transaction(database: Any) -> Iterator[None]:
+def log_transaction(database: BaseDatabaseWrapper) -> Iterator[None]:
     """For background writes, which must not make the project's own fail."""
     with ExitStack() as stack:
         if database.vendor != "sqlite" or database.in_atomic_block or not _begin_politely(database, stack):
@@ -20,7 +21,7 @@ def log_transaction(database: Any) -> Iterator[None]:
 
 
 @contextmanager
-def roomy_transaction(database: Any) -> Iterator[None]:
+def roomy_transaction(database: BaseDatabaseWrapper) -> Iterator[None]:
     """For grouping many rows, which PostgreSQL's default of 4 MB would spill to disk."""
     with transaction.atomic(database.alias):
         if database.vendor == "postgresql":
