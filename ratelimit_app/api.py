@@ -28,7 +28,7 @@ from .core.rates import MAX_AMOUNT
 from .core.rules import Claim
 from .core.waiting import aacquire_within, acquire_within
 from .http.request_permit import permit_of
-from .lookup import quotas
+from .lookup import billing, quotas
 from .lookup.resets import counters_of, reset_counters
 from .policies import declared
 from .policies.catalog import Catalog
@@ -261,7 +261,7 @@ def usage(policy: str, subject: Subject, on: date | None = None) -> list[Stateme
     """A statement for each quota, for the period that holds the date; by default today."""
     subject, day = as_subject(subject), as_day(on)
     rules = _rules(limiter().catalog(), policy, subject)
-    return [statement for rule in rules for statement in quotas.usage(rule, subject, day)]
+    return [statement for rule in rules for statement in billing.usage(rule, subject, day)]
 
 
 def _rule_with_quota(policy: str, subject: str) -> RequestRule:

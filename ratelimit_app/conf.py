@@ -18,7 +18,7 @@ HEADER_STYLES = ("x-ratelimit", "draft-10", "draft-12")
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The entries of RATELIMIT. docs/settings.md says what each means."""
+    """The entries of RATELIMIT. docs/reference/settings.md says what each means."""
 
     ENABLED: bool = True
     CACHE: str = "default"

@@ -17,7 +17,7 @@ from ..callers.users import names_of
 from ..core.clock import SECOND
 from ..core.rates import MAX_AMOUNT
 from ..core.rules import Rule, longest_quotas
-from ..lookup import quotas
+from ..lookup import billing, quotas
 from ..lookup.standing import Standing
 from ..policies.discovery import all_rules
 from ..policies.rows import rows
@@ -84,7 +84,7 @@ def _bill(rule: Rule, subject: str) -> dict[str, object]:
 
 
 def _statements(rule: Rule, subject: str) -> list[Statement]:
-    listed = quotas.usage(rule, subject, None)
+    listed = billing.usage(rule, subject, None)
     record = rule.policy.record
     used = models.QuotaUse.objects.filter(subject=subject, counter__in=statements.counters_of(record))
     # Past days are left out where there are longer periods: they are not what anyone is billed for.

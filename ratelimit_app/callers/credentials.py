@@ -38,14 +38,19 @@ def client_of(auth: object, request: HttpRequest) -> str | None:
             return readable("client", client)
         return owner_of(claims) or _secret(json.dumps(dict(claims), default=str))
     if isinstance(auth, Model):
-        application = getattr(auth, "application_id", None)
-        model = application is not None and auth._meta.get_field("application").related_model
-        if isinstance(model, type):
-            return model_subject(model, application)
-        return model_subject(type(auth), auth.pk)
+        return _application_of(auth) or model_subject(type(auth), auth.pk)
     if isinstance(auth, str | bytes | int) and not isinstance(auth, bool):
         return _secret(str(auth))
     return _verified_header(request)
+
+
+def _application_of(token: Model) -> str | None:
+    """If the token has a foreign key to one, as django-oauth-toolkit's has."""
+    key = getattr(token, "application_id", None)
+    for field in token._meta.fields if key is not None else ():
+        if field.name == "application" and isinstance(field.related_model, type):
+            return model_subject(field.related_model, key)
+    return None
 
 
 def usual_spelling(authorization: str) -> str:

@@ -37,7 +37,7 @@ class Record(Value, frozen=True):
         admitted_at = use.readings[0].now if use.readings else 0
         began = admitted_at // SECOND or ended
         event = Event(began, route, self.view, method, use.ending.status, verdicts)
-        if began == ended or not any(map(_owes_more, verdicts)) or ended < calendar.day_of(began)[1]:
+        if began == ended or not any(map(_owes_more, verdicts)) or ended < calendar.day_of(began).end:
             return (event,)
         return (
             event.replace(verdicts=tuple(map(_up_front, verdicts))),

@@ -150,7 +150,14 @@ def test_a_bad_account_is_a_clear_error(arguments, error):
         api.Account(*arguments)
 
 
+def with_plain_application_id(name):
+    token = models.Tier(pk=len(name))
+    token.application_id = "no foreign key"
+    return token
+
+
 CREDENTIALS = {
+    "model with an application_id": with_plain_application_id,
     "text": lambda name: name,
     "claims": lambda name: {"client_id": name, "jti": object()},
     "jwt": lambda name: SimpleNamespace(payload={"azp": name}),

@@ -3,8 +3,8 @@ from dataclasses import fields
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...core.clock import SECOND
+from ...lookup.billing import everyones_usage
 from ...lookup.filters import known_name
-from ...lookup.quotas import everyones_usage
 from ...policies.discovery import all_rules
 from ...runtime.limiter import flush_log, limiter
 from ...usage import calendar
