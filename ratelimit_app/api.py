@@ -3,7 +3,7 @@
 import math
 from calendar import monthrange
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import date
 from types import TracebackType
 from typing import Self
 
@@ -13,14 +13,14 @@ from django.db import connections
 from django.http import HttpRequest
 
 from . import models
-from .callers.accounts import Account, as_day
+from .callers.accounts import Account
+from .callers.dates import GivenDate, as_day, as_end
 from .callers.identity import Visitor
 from .callers.keys import DEFAULT_KEY, can_count, check_keys, compile_key
-from .callers.subjects import as_subject
 from .conf import config
-from .core.costs import REQUESTS, as_table, checked_cost, unit_named
+from .core.costs import REQUESTS, checked_cost, unit_named
 from .core.decision import UNLIMITED, Decision, Refused
-from .core.error_log import log_error
+from .core.error_log import log_doubt, log_error
 from .core.limits import Limit
 from .core.permit import Permit
 from .core.policy import Policy
@@ -28,10 +28,11 @@ from .core.rates import MAX_AMOUNT
 from .core.rules import Claim
 from .core.waiting import aacquire_within, acquire_within
 from .http.request_permit import permit_of
-from .lookup import billing, quotas
+from .lookup import billing, given, quotas
 from .lookup.resets import counters_of, reset_counters
 from .policies import declared
 from .policies.catalog import Catalog
+from .policies.customers import unexpired
 from .policies.discovery import all_rules, rules_named
 from .policies.request_rules import RequestRule, report_unnamed_units
 from .policies.rows import policy_database, rows
@@ -59,7 +60,7 @@ __all__ = [
     "usage",
 ]
 
-Subject = object  # A user, or text such as "tenant:acme".
+Subject = object  # A user, an Account, or text such as "tenant:acme".
 GivenCost = int | Mapping[str, int]  # A number of requests, or a table of units.
 _MAX_TIMEOUT = 86_400
 
@@ -133,6 +134,7 @@ class HeldPermit:
         if self._permit:
             self._permit.set_true_cost(checked)
             report_unnamed_units(checked, self._permit.claims, self._policy)
+            given.doubt_plain_number(checked, self._permit.claims)
         elif config().ENABLED:
             raise RuntimeError("set_cost belongs inside the permit's `with` block.")
 
@@ -190,7 +192,8 @@ class HeldPermit:
 
 def reset(policy: str, subject: Subject) -> None:
     """Give the subject a fresh quota and lift any penalty. Raises StoreError if the store is down."""
-    catalog, subject = limiter().catalog(), as_subject(subject)
+    catalog = limiter().catalog()
+    subject = given.subject_of(subject, catalog, policy)
     rules = all_rules(catalog.snapshot)
     named = [rules[name] for name in dict.fromkeys([policy, *declared.names_in(policy)]) if name in rules]
     for rule in named or _rules(catalog, policy, subject):
@@ -200,14 +203,17 @@ def reset(policy: str, subject: Subject) -> None:
 def assign_tier(
     subject: Subject,
     tier: str | None,
-    until: datetime | None = None,
-    renews: date | _Unchanged | None = _UNCHANGED,
+    until: GivenDate = None,
+    renews: GivenDate | _Unchanged = _UNCHANGED,
 ) -> None:
     """Replace the subject's assignment; a tier of None removes it. Without `renews`, its date stays."""
-    subject = as_subject(subject)
+    subject, until = given.subject_of(subject, limiter().source.last_known), as_end(until, "until")
+    given.doubt_bare_identifier(subject)
+    if tier and not unexpired(until):
+        log_doubt("The tier %r was assigned to %s until %s, which has passed.", tier, subject, until)
     assignments = rows(models.TierAssignment).filter(subject=subject)
     old_date = assignments.values_list("renews", flat=True).first()
-    new_date = old_date if isinstance(renews, _Unchanged) else as_day(renews)
+    new_date = old_date if isinstance(renews, _Unchanged) else as_day(renews, "renews")
     if old_date and new_date and _is_shortened_month(old_date, new_date):
         new_date = old_date
     if tier is None:
@@ -233,8 +239,10 @@ def grant(
     """Add to the subject's longest quota of that unit, for the current period. False for a repeated key."""
     if type(amount) is not int or not 0 < amount <= MAX_AMOUNT:
         raise ValueError(f"A grant is a whole number from 1 to a trillion, not {amount!r:.50}.")
-    subject = as_subject(subject)
-    return quotas.grant(_rule_with_quota(policy, subject), subject, amount, unit_named(unit), idempotency_key)
+    subject = given.subject_of(subject, limiter().catalog(), policy)
+    rule = _rule_with_quota(policy, subject)
+    given.require_counted(rule, subject)
+    return quotas.grant(rule, subject, amount, unit_named(unit), idempotency_key)
 
 
 def record(
@@ -250,18 +258,23 @@ def record(
             claim = claim.replace(counters=catalog.counters(claim.rule, claim.subject, claim.tier))
         if not claim.rule.trial_of:
             claims.append(claim)
-    counted = {REQUESTS, *(unit for claim in claims for unit in claim.units)}
-    # Its key must not be used up for nothing.
-    if claims and counted.isdisjoint(as_table(checked_cost(cost))):
-        raise ValueError(f"No limit of {policy!r} counts any of those units, so nothing was recorded.")
+    for claim in claims:
+        given.require_counted(claim.rule, claim.subject)
+    given.require_recordable(checked_cost(cost), claims, policy)
     return quotas.record(claims, idempotency_key)
 
 
-def usage(policy: str, subject: Subject, on: date | None = None) -> list[Statement]:
+def usage(policy: str, subject: Subject, on: GivenDate = None) -> list[Statement]:
     """A statement for each quota, for the period that holds the date; by default today."""
-    subject, day = as_subject(subject), as_day(on)
-    rules = _rules(limiter().catalog(), policy, subject)
-    return [statement for rule in rules for statement in billing.usage(rule, subject, day)]
+    catalog, day = limiter().catalog(), as_day(on, "on")
+    subject = given.subject_of(subject, catalog, policy)
+    statements = []
+    for rule in _rules(catalog, policy, subject):
+        found = billing.usage(rule, subject, day)
+        if found and not any(statement.used for statement in found):
+            given.require_counted(rule, subject)
+        statements += found
+    return statements
 
 
 def _rule_with_quota(policy: str, subject: str) -> RequestRule:
@@ -296,6 +309,7 @@ def set_cost(request: HttpRequest, cost: GivenCost, policy: str | None = None) -
         permit.set_true_cost(checked, names)
         if claims := [claim for claim in permit.claims if policy is None or claim.rule.name in names]:
             report_unnamed_units(checked, claims, f"set_cost under {claims[0].rule.name}")
+            given.doubt_plain_number(checked, claims)
     if policy is None or not config().ENABLED or declared.names_in(policy):
         return
     is_claimed = permit and any(claim.rule.name == policy for claim in permit.claims)
@@ -316,7 +330,7 @@ def _rules(catalog: Catalog, name: str, subject: str) -> list[RequestRule]:
 def _claims(
     catalog: Catalog, policy: str, who: Subject, cost: GivenCost, tier: str | None, holds_slots: bool = False
 ) -> list[Claim]:
-    subject, checked = as_subject(who), checked_cost(cost)
+    subject, checked = given.subject_of(who, catalog, policy), checked_cost(cost)
     if tier is not None and tier not in catalog.snapshot.tiers:
         raise ValueError(f"There is no tier {tier!r}.")
     rules = _rules(catalog, policy, subject)

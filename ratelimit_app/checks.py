@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from importlib.util import find_spec
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
@@ -11,14 +12,15 @@ from django.utils.module_loading import import_string
 
 from . import models
 from .callers.identity import is_async
-from .callers.routes import class_names, middleware_names, middleware_position
+from .callers.keys import check_keys
+from .callers.routes import middleware_names, middleware_position
 from .callers.tenants import lives_in_tenants
-from .callers.url_table import Route, routes
-from .conf import config, unknown_entries
+from .conf import NAMES, config, unknown_entries
+from .core.errors import InvalidPolicy
 from .http.headers import header_names
 from .models.usage import usage_database
 from .policies.discovery import missing_policies, scopes_in_code
-from .policies.endpoints import endpoints, view_class_of
+from .policies.endpoints import views_with_unseen_callers
 from .policies.rows import policy_database, rows
 from .runtime.limiter import limiter
 from .runtime.store import NO_STORE, NoSharedStore
@@ -27,6 +29,11 @@ Check = Callable[..., Iterator[CheckMessage]]
 
 MIDDLEWARE = "ratelimit_app.middleware.RateLimitMiddleware"
 _MOST_LISTED = 5
+_DJANGO_RATELIMITS = {
+    "RATELIMIT_ENABLE": "ENABLED",
+    "RATELIMIT_USE_CACHE": "CACHE",
+    "RATELIMIT_VIEW": "REFUSAL_VIEW",
+}
 _WRITES_WAIT = ("IMMEDIATE", "EXCLUSIVE")
 _MUST_COME_FIRST = {
     "AuthenticationMiddleware": "or every user is counted as an anonymous address",
@@ -74,6 +81,17 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
 
 
 @_check()
+def check_stray_settings(**kwargs: object) -> Iterator[CheckMessage]:
+    meant = {f"RATELIMIT_{name}": f'RATELIMIT["{name}"]' for name in NAMES}
+    meant |= dict.fromkeys(("RATELIMITS", "RATE_LIMIT", "RATE_LIMITS", "RATELIMIT_APP"), "RATELIMIT")
+    if not find_spec("django_ratelimit"):
+        meant |= {name: f'RATELIMIT["{ours}"]' for name, ours in _DJANGO_RATELIMITS.items()}
+    for name, ours in meant.items():
+        if hasattr(settings, name):
+            yield Warning(f"This app does not read {name}. Did you mean {ours}?", id="ratelimit_app.W014")
+
+
+@_check()
 def check_middleware(**kwargs: object) -> Iterator[CheckMessage]:
     position = middleware_position()
     if position is None:
@@ -112,28 +130,14 @@ def check_cors(**kwargs: object) -> Iterator[CheckMessage]:
         yield Warning(message, id="ratelimit_app.W006")
 
 
-def _unseen_callers(route: Route) -> set[str]:
-    """The authenticators that run inside a view that has no throttle to see their result."""
-    if getattr(view_class_of(route.view), "__name__", "") == "ObtainAuthToken":
-        return set()  # DRF's login view has no throttles, and its callers are anonymous anyway.
-    kinds = set()
-    for endpoint in endpoints(route.view):
-        if endpoint.throttled:
-            continue
-        for authenticator in endpoint.authenticators:
-            names = class_names(authenticator)
-            if not any(name.startswith("SessionAuth") for name in names):
-                kinds.add("basic" if "BasicAuthentication" in names else "token")
-    return kinds
-
-
 @_check()
 def check_throttles(**kwargs: object) -> Iterator[CheckMessage]:
     if middleware_position() is None:
         return
     hint = "Add PolicyThrottle, from ratelimit_app.contrib.drf or .ninja, to their throttles."
+    hint += " For a view that should cost nothing, add FreeThrottle."
     for kind, level, code in (("token", Error, "E007"), ("basic", Warning, "W007")):
-        if names := sorted({route.name for route in routes() if kind in _unseen_callers(route)}):
+        if names := views_with_unseen_callers(kind):
             listed = ", ".join(names[:_MOST_LISTED])
             if len(names) > _MOST_LISTED:
                 listed += f" and {len(names) - _MOST_LISTED} more"
@@ -158,6 +162,21 @@ def check_named_policies(
         return  # Not migrated yet.
     for name in names:
         yield Warning(f"Code names the policy {name!r}, which does not exist.", id="ratelimit_app.W008")
+
+
+@_check(Tags.database)
+def check_saved_keys(databases: Collection[str] | None = None, **kwargs: object) -> Iterator[CheckMessage]:
+    if policy_database() not in (databases or ()):
+        return
+    try:
+        saved = list(rows(models.Policy).values_list("name", "key"))
+    except DatabaseError:
+        return  # Not migrated yet.
+    for name, keys in saved:
+        try:
+            check_keys(list(map(str, keys)) if isinstance(keys, list) else ())
+        except InvalidPolicy as fault:
+            yield Warning(f"The policy {name!r} counts addresses instead. {fault}", id="ratelimit_app.W015")
 
 
 @_check()

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 
 from .callers.url_table import View
 from .conf import config
+from .core.errors import InvalidPolicy
 from .http.guard import aguard, guard
 from .policies.catalog import Catalog
 from .policies.declared import fitted
@@ -47,9 +48,12 @@ def ratelimit(
     if callable(group):
         raise TypeError('Call the decorator: @ratelimit("name") or @ratelimit(rate="10/m").')
     options = {"count": count, "penalty": penalty, "on_store_failure": on_store_failure}
-    decoration = Decoration(
-        group, key, rate, method, block, cost, Shape(algorithm, burst, in_flight, unit, overage), options
-    )
+    shape = Shape(algorithm, burst, in_flight, unit, overage)
+    try:
+        decoration = Decoration(group, key, rate, method, block, cost, shape, options)
+    except InvalidPolicy as fault:
+        fault.add_note(f"It is about the {fault.field} of @ratelimit.")
+        raise
 
     def decorate(view: AnyView) -> AnyView:
         if isinstance(view, type):
@@ -122,7 +126,7 @@ class _LimitedView:
         instance = getattr(original.func if isinstance(original, partial) else original, "__self__", None)
         self.name = getattr(original, "__name__", type(original).__name__)
         self.is_async = iscoroutinefunction(view)
-        self._has_throttle = False
+        self._has_throttle, self._instance = False, instance
         if instance is not None:  # method_decorator, which decorates anew on each call.
             self.group = method_group(instance.__class__, self.name)
             self.is_async |= _dispatches_async(instance, self.name)
@@ -140,6 +144,8 @@ class _LimitedView:
         """The request among the view's arguments, and the default group."""
         if args and hasattr(args[0], "META"):
             found, group = args[0], self.group
+        elif self._instance is not None:  # Such as form_valid, under method_decorator.
+            found, group = _request_of_method((self._instance, *args), kwargs), self.group
         else:
             view_class: type | None = args[0].__class__ if args else None
             found = _request_of_method(args, kwargs)

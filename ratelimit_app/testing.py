@@ -6,6 +6,8 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from io import BytesIO
+from pathlib import Path
 from unittest import TestResult
 
 from . import models
@@ -60,10 +62,11 @@ class PrivateLimiter(Limiter):
         self.abandoned.finish_due()
 
 
-def policies(toml: str) -> ExitStack:
-    """Replace the saved policies with a policy file's. In a `with` block, the old ones return afterwards."""
+def policies(toml: str | Path) -> ExitStack:
+    """Replace the saved policies with a policy file, or its text. In a `with` block, the old ones return."""
+    content = toml.read_bytes() if isinstance(toml, Path) else toml.encode()
     before, _ = storage.load()
-    _save(document.parse(toml))
+    _save(document.read(BytesIO(content)))
     undo = ExitStack()
     undo.callback(_remove_tiers_but, before)
     undo.callback(_save, before)

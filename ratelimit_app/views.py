@@ -12,8 +12,8 @@ from django.views.decorators.http import require_safe
 from .callers.tenants import serves_a_tenants_users
 from .conf import config
 from .http.refusals import refusal_response
-from .http.throttling import throttle
-from .lookup.own_usage import make_free, usage_of
+from .http.throttling import make_free, throttle
+from .lookup.own_usage import usage_of
 from .policies.endpoints import Endpoint
 from .usage import metrics
 

@@ -1,5 +1,6 @@
 """Tier assignments, overrides, and allow and deny entries."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from ipaddress import ip_network
 from typing import Any
@@ -236,6 +237,20 @@ class OverrideAdmin(CustomerAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("read-back/", "read_back", self.read_back, self.may_edit), *super().get_urls()]
+
+    def consequences(self, request: HttpRequest, form: ReviewedForm) -> Sequence[str]:
+        """An empty unit is requests, which is seldom meant where only tokens are limited in that period."""
+        limit, policy = getattr(form, "limit", None), form.cleaned_data.get("policy")
+        rule = limiter().catalog().snapshot.rules.get(policy.name) if policy else None
+        if not limit or not limit.period or not rule:
+            return ()
+        units = sorted({other.unit for other in rule.policy.limits if other.period == limit.period})
+        if not units or limit.unit in units:
+            return ()
+        template = gettext(
+            "This adds a limit in %(new)s. To replace the one in %(old)s, give that as the unit."
+        )
+        return [template % {"new": limit.unit, "old": ", ".join(units)}]
 
     @admin.display(description=_("Resulting limits"))
     def result(self, row: models.Override) -> str:

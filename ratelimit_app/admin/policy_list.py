@@ -56,7 +56,10 @@ class PolicyList(BaseAdmin):
     def counted_by(self, row: models.Policy) -> str:
         if not (rule := limiter().catalog().snapshot.rules.get(row.name)):
             return ""
-        return " + ".join(rule.policy.key) or gettext("the decorator's key, or user_or_ip")
+        if rule.policy.key:
+            return " + ".join(rule.policy.key)
+        is_on_a_decorator = any(row.name in declaration.names for declaration in all_declarations())
+        return gettext("the decorator's key") if is_on_a_decorator else "user_or_ip"
 
     @admin.display(description=_("Limits"))
     def limit_summary(self, row: models.Policy) -> str:

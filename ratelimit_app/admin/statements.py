@@ -37,7 +37,9 @@ class GrantForm(forms.Form):
 
     amount = forms.IntegerField(label=_("Amount"), min_value=1, max_value=MAX_AMOUNT, localize=True)
     unit = forms.ChoiceField(label=_("Unit"))
-    note = forms.CharField(label=_("Note"), max_length=500, widget=forms.TextInput({"class": "vTextField"}))
+    note = forms.CharField(
+        label=_("Note (required)"), max_length=500, widget=forms.TextInput({"class": "vTextField"})
+    )
 
     def __init__(self, data: dict[str, str] | None, units: list[str]) -> None:
         super().__init__(data)

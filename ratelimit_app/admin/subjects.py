@@ -144,7 +144,7 @@ class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
                 ]
             except ValueError:
                 match.add_error("url", _("That is not a URL or a path."))
-        profiles = [self.describe(lookup.profile(subject)) for subject in subjects]
+        profiles = [self.describe(profile) for profile in lookup.profiles(subjects)]
         return self.page(
             request,
             "subject.html",
@@ -160,6 +160,7 @@ class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
         ids = limiter().catalog().snapshot.policy_ids
         return {
             **vars(profile),
+            "is_refused": profile.is_refused,
             "tier_reason": gettext(profile.tier_reason),
             "policies": [
                 _describe_standing(standing, ids.get(standing.rule.name)) for standing in profile.standings
@@ -169,7 +170,7 @@ class SubjectAdmin(Blocking, Granting, ReadOnlyAdmin):
         }
 
     def reset(self, request: HttpRequest, subject: str) -> HttpResponse:
-        back = redirect(self.url("subject_changelist", subject=subject))
+        back = redirect(self.url("subject_changelist", subject=request.GET.getlist("subject") or subject))
         policy = request.POST.get("policy", "")
         only_counter = request.POST.get("counter", "")
         rule = all_rules(limiter().catalog().snapshot).get(policy)

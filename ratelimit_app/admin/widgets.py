@@ -1,6 +1,8 @@
 """Form fields for lists, subjects and ends."""
 
 import re
+import tomllib
+from contextlib import suppress
 from datetime import date, datetime, time
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,7 +65,11 @@ class ListField(forms.CharField):
         return joiner.join(map(str, value))
 
     def clean(self, value: object) -> list[str]:
-        items = re.split(self._layout.separators, super().clean(value))
+        text = super().clean(value)
+        with suppress(ValueError, RecursionError):
+            if text.startswith("["):  # Pasted from a policy file.
+                text = "\n".join(map(str, tomllib.loads(f"items = {text}")["items"]))
+        items = re.split(self._layout.separators, text)
         return [item.strip() for item in items if item.strip()]
 
     def has_changed(self, initial: object, data: object) -> bool:

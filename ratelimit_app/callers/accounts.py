@@ -1,12 +1,13 @@
 """An organisation, or any other customer that is not a Django user."""
 
-from datetime import date, datetime
+from datetime import date
 from typing import NamedTuple
 
-from django.utils import timezone
-from msgspec import Struct
+from django.db.models import Model
+from msgspec import Struct, structs
 
 from ..models.fields import MAX_ACCOUNT_NAME, MAX_TIER
+from .dates import GivenDate, as_day
 
 
 class Account(Struct, frozen=True):
@@ -14,14 +15,16 @@ class Account(Struct, frozen=True):
 
     id: object
     tier: object = None  # The name of a tier.
-    renews: date | None = None  # A day on which its billing period starts.
+    renews: GivenDate = None  # A day on which its billing period starts.
     name: object = None  # What the admin and reports call it.
 
     def __post_init__(self) -> None:
         if self.id is None or self.id == "":
             raise ValueError("An Account needs an identifier.")
+        if isinstance(self.id, Model):  # Its text could change, or be another's too.
+            structs.force_setattr(self, "id", self.id.pk)
         if self.renews is not None and not isinstance(self.renews, date):
-            raise TypeError(f"An Account renews on a date, not on a {type(self.renews).__name__}.")
+            structs.force_setattr(self, "renews", as_day(self.renews, "renews"))
 
 
 class Details(NamedTuple):
@@ -32,19 +35,8 @@ class Details(NamedTuple):
     name: str = ""
 
     @classmethod
-    def of(cls, tier: object, renews: date | None = None, name: object = None) -> "Details":
-        return cls(_storable(tier, MAX_TIER), as_day(renews), _storable(name, MAX_ACCOUNT_NAME))
-
-
-def as_day(day: date | None) -> date | None:
-    """A time stands for its date in TIME_ZONE."""
-    if isinstance(day, datetime):
-        if timezone.is_aware(day):
-            return day.astimezone(timezone.get_default_timezone()).date()
-        return day.date()
-    if day is not None and not isinstance(day, date):
-        raise TypeError(f"That must be a date, not a {type(day).__name__}.")
-    return day
+    def of(cls, tier: object, renews: GivenDate = None, name: object = None) -> "Details":
+        return cls(_storable(tier, MAX_TIER), as_day(renews, "renews"), _storable(name, MAX_ACCOUNT_NAME))
 
 
 def _storable(value: object, longest: int) -> str:

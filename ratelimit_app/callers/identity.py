@@ -6,12 +6,13 @@ from functools import cache, lru_cache
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation
+from django.db.models import Model
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from ..conf import config
 from ..core.addresses import address_subject
-from ..core.error_log import log_error, log_host_error
+from ..core.error_log import log_doubt, log_error, log_host_error
 from ..core.values import Value
 from .accounts import Account, Details
 from .addresses import client_address
@@ -20,6 +21,7 @@ from .subjects import readable, user_subject
 
 imported: Callable[[str], Callable[..., object]] = cache(import_string)
 _subject_of_address = lru_cache(maxsize=2048)(address_subject)
+_NO_IDENTIFIERS = (Model, tuple, list, dict, bool)
 
 
 class Caller(Value, frozen=True):
@@ -58,13 +60,7 @@ class Visitor:
     def named(self, key: str) -> str | None:
         """The subject that a KEYS function gives."""
         if key not in self._accounts:
-            found = ask_host(f"The key {key}", lambda: imported(config().KEYS[key])(self.request))
-            if isinstance(found, Account):
-                self._accounts[key] = readable(key, found.id), found
-            elif found is None or str(found) == "":
-                self._accounts[key] = None, None
-            else:
-                self._accounts[key] = readable(key, str(found)), None
+            self._accounts[key] = self._ask_key(key)
         return self._accounts[key][0]
 
     def caller(self, named_keys: tuple[str, ...], reads_user: bool) -> Caller | None:
@@ -86,6 +82,23 @@ class Visitor:
         if len(named_keys) == 1 and (subject := self.named(named_keys[0])):
             self.given[subject] = details
         return Caller(user, details.tier)
+
+    def _ask_key(self, key: str) -> tuple[str | None, Account | None]:
+        path = config().KEYS.get(key)
+        if path is None:
+            log_error('A policy counts by %r, which RATELIMIT["KEYS"] lacks, so addresses are counted.', key)
+            return None, None
+        found = ask_host(f"The key {key}", lambda: imported(path)(self.request))
+        account = found if isinstance(found, Account) else None
+        identifier = account.id if account else found
+        if identifier is None or (text := str(identifier)) == "":
+            return None, None
+        if isinstance(identifier, _NO_IDENTIFIERS):
+            template = "The key %s returned a %s, whose text is counted. Return an id, or an api.Account."
+            log_doubt(template, key, type(identifier).__name__)
+        elif text.startswith(f"{key}:"):
+            log_doubt("The key %s returned a whole subject, so its name is doubled. Return only the id.", key)
+        return readable(key, text), account
 
     def _resolve_tier(self) -> str:
         if self._resolved_tier is None:

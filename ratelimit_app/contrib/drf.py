@@ -9,7 +9,7 @@ from rest_framework.throttling import BaseThrottle
 
 from ..http.refusals import Refusal
 from ..http.request_permit import permit_of
-from ..http.throttling import throttle
+from ..http.throttling import make_free, throttle
 
 if TYPE_CHECKING:  # DRF imports this module while it defines the class.
     from rest_framework.views import APIView
@@ -18,13 +18,19 @@ if TYPE_CHECKING:  # DRF imports this module while it defines the class.
 class PolicyThrottle(BaseThrottle):
     """Applies the policies that match a request, and the one that its view's `throttle_scope` names."""
 
+    is_free = False
+
     def allow_request(self, request: Request, view: "APIView") -> bool:
+        if self.is_free:
+            make_free(request)
         decision = throttle(request, [getattr(view, "throttle_scope", None)])
         if decision.allowed:
             return True
         refusal = Refusal.of(decision)
         if refusal.status == 429:
-            raise Throttled(refusal.retry_after, None if refusal.retry_after else refusal.describe())
+            raise Throttled(
+                refusal.retry_after, refusal.ran_out if refusal.retry_after else refusal.describe()
+            )
         error = APIException(refusal.describe(), "blocked" if decision.blocked else "unavailable")
         error.status_code = refusal.status
         raise error
@@ -45,3 +51,9 @@ class PolicyThrottle(BaseThrottle):
                 PolicyThrottle().allow_request(request, view)
 
         APIView.initial = initial_with_policies  # type: ignore[method-assign, assignment]
+
+
+class FreeThrottle(PolicyThrottle):
+    """For a view that costs a signed-in caller nothing, and answers one who is over a limit."""
+
+    is_free = True

@@ -41,6 +41,8 @@ def checked_cost(cost: object) -> Cost:
 
 
 def _checked_amount(amount: object) -> int:
+    if isinstance(amount, float) and amount.is_integer():  # As JSON or a division gives it.
+        amount = int(amount)
     if not isinstance(amount, int) or isinstance(amount, bool) or amount < 0:
         what = repr(amount) if isinstance(amount, int | float) else f"a {type(amount).__name__}"
         raise BadCost(f"A cost must be a whole number, 0 or more, not {what}.")

@@ -134,11 +134,16 @@ def _tidy(field: str, value: object) -> object:
         return _tidy_cost(field, value)
     if field == "costs":
         return _tidy_costs(value or {})
+    if field in ("penalty", "count") and type(value) is int:
+        value = str(value)
     if field not in _TIDY_ITEM:
         return value.strip().lower() if isinstance(value, str) else value
     if not isinstance(value, str | list | tuple):
         raise InvalidPolicy(field, gettext_noop("%(value)s is not a list."), value=shown(value))
-    items = (str(item).strip() for item in ([value] if isinstance(value, str) else value))
+    given = [value] if isinstance(value, str) else list(map(str, value))
+    if field == "key":  # A pair may be written as the form has it.
+        given = ",".join(given).split(",")
+    items = (item.strip() for item in given)
     return tuple(dict.fromkeys(_TIDY_ITEM[field](item) for item in items if item))
 
 

@@ -35,7 +35,7 @@ class RefusalMemory:
 
     def remember(self, charges: Sequence[Charge], refusal: Decision) -> None:
         for reading in refusal.readings:
-            if reading.objects and not reading.store_failed and _fades_only_with_time(reading.charge.counter):
+            if reading.objects and not reading.store_failed and _is_enforced_rate(reading.charge.counter):
                 if len(self._standing) >= _MOST_STANDING:
                     self._standing = dict(list(self._standing.copy().items())[_MOST_STANDING // 2 :])
                 self._standing.setdefault(reading.charge.subject, {})[reading.charge.counter.name] = reading
@@ -88,10 +88,9 @@ def _would_stand(reading: Reading) -> bool:
         return True
     if charge.cost > counter.room:
         return True
-    return _fades_only_with_time(counter) and charge.cost <= 1 and counter.counts_requests
+    is_estimate = charge.cost > 1 or not counter.counts_requests
+    return _is_enforced_rate(counter) and not counter.policy.count and not is_estimate
 
 
-def _fades_only_with_time(counter: Counter) -> bool:
-    if counter.role != ENFORCED or counter.algorithm.holds_slot:
-        return False
-    return counter.algorithm.is_penalty or not counter.policy.count
+def _is_enforced_rate(counter: Counter) -> bool:
+    return counter.role == ENFORCED and not counter.algorithm.holds_slot

@@ -73,8 +73,13 @@ class Refusal(NamedTuple):
         if self.retry_after is None:
             return self.describe()
         cause = _DENIED if self.status == 403 else _UNAVAILABLE if self.status == 503 else _OVER
-        said = gettext(_RAN_OUT) % ", ".join(self.units) if self.units else gettext(cause)
+        said = self.ran_out or gettext(cause)
         return f"{said} " + gettext("Try again %s.") % waits.in_words(self.retry_after)
+
+    @property
+    def ran_out(self) -> str | None:
+        """Such as "Out of tokens.", for a framework that says the wait itself."""
+        return gettext(_RAN_OUT) % ", ".join(self.units) if self.units else None
 
     def describe(self, translate: Callable[[str], str] = gettext) -> str:
         if self.status == 403:

@@ -7,12 +7,12 @@ from django.http import HttpRequest
 from ..callers.routes import path_spellings
 from ..conf import config
 from ..core.decision import UNLIMITED, Decision
-from ..core.policy import NO_STATUS
+from ..core.policy import NO_STATUS, Policy
 from ..core.uses import Ending
 from ..policies.request_rules import Stage
 from ..runtime.limiter import limiter
 from .refusals import Refusal
-from .request_permit import RequestPermit, is_guarded, open_permit
+from .request_permit import RequestPermit, is_guarded, open_permit, permit_of
 
 
 def throttle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> Decision:
@@ -34,6 +34,19 @@ async def athrottle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> 
     if not is_guarded(request):
         await permit.arelease(_ending(permit))
     return UNLIMITED if admitted else permit.decision
+
+
+def make_free(request: HttpRequest) -> None:
+    """Except for policies that name this very view, which is how an operator limits it."""
+    permit, match = permit_of(request), request.resolver_match
+    if permit is None or match is None:
+        return
+
+    def is_free(policy: Policy) -> bool:
+        return match.view_name not in policy.views
+
+    permit.deferred = tuple(rule for rule in permit.take_deferred(request) if not is_free(rule.policy))
+    permit.withdraw(is_free)
 
 
 def _ending(permit: RequestPermit) -> Ending:

@@ -43,7 +43,7 @@ def _restarts(old: Policy, new: Policy) -> Iterator[str]:
         return
     if old.name != new.name and record_after_rename(old.record, new.name) not in ("", old.record):
         yield _("Its usage so far stays with the limit in code, so under the new name it starts from zero.")
-    if old.key != new.key and (old.key or DEFAULT_KEY) != (new.key or DEFAULT_KEY):
+    if _key_in_force(old) != _key_in_force(new):
         yield _("It will count by another key, so everyone's usage starts from zero.")
         return
     before, after = RequestRule(old), RequestRule(new)
@@ -55,6 +55,12 @@ def _restarts(old: Policy, new: Policy) -> Iterator[str]:
     for description in started:
         template = _("Usage starts from zero under “%s”, because its period, unit or algorithm is new.")
         yield template % description
+
+
+def _key_in_force(policy: Policy) -> tuple[str, ...]:
+    """With none of its own, a policy that replaces a decorator counts by the decorator's key."""
+    in_code = None if policy.paths or policy.views else declared.starting_point(policy.name)
+    return policy.key or (in_code.key if in_code else DEFAULT_KEY)
 
 
 def _rates(counters: tuple[Counter, ...]) -> dict[tuple[str, str], str]:
@@ -81,6 +87,11 @@ def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
         yield template % ", ".join(sorted(set(apart)))
     elif (default := declared.declared_policies().get(new.name)) and is_added:
         yield from _restarts(default, new)
+        if default.count and not new.count:
+            template = _("The decorator charges only for %s. This policy will charge for every request.")
+            yield template % ", ".join(default.count)
+        if default.penalty and not new.penalty:
+            yield _("The decorator has a penalty of %s. This policy has none.") % default.penalty
 
 
 def _leaving_code(old: Policy, is_switched_off: bool) -> Iterator[str]:

@@ -4,10 +4,10 @@ from django.http import HttpRequest
 
 from ..callers.identity import Visitor
 from ..callers.keys import kind_of
-from ..core.policy import Policy
 from ..core.rates import DAY
 from ..core.rules import Claim
-from ..http.request_permit import open_permit, permit_of
+from ..http.request_permit import open_permit
+from ..http.throttling import make_free
 from ..policies.declared import declared_policies
 from ..policies.discovery import all_rules
 from ..policies.request_rules import RequestRule
@@ -62,19 +62,6 @@ def usage_of(request: HttpRequest) -> dict[str, object]:
         "since": calendar.local(since).date().isoformat(),
         "policies": policies,
     }
-
-
-def make_free(request: HttpRequest) -> None:
-    """Except for policies that name this very view, which is how an operator limits it."""
-    permit, match = permit_of(request), request.resolver_match
-    if permit is None or match is None:
-        return
-
-    def is_free(policy: Policy) -> bool:
-        return match.view_name not in policy.views
-
-    permit.deferred = tuple(rule for rule in permit.take_deferred(request) if not is_free(rule.policy))
-    permit.withdraw(is_free)
 
 
 def _is_callers_own(rule: RequestRule) -> bool:

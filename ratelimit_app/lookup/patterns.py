@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from difflib import get_close_matches
 
 from django.apps import apps
 from django.conf import settings
@@ -11,7 +12,7 @@ from ..callers.routes import path_spellings
 from ..callers.url_table import resolved, routes
 from ..core.costs import REQUESTS, amount_of, as_table, overlaid
 from ..core.patterns import glob
-from ..core.policy import Policy
+from ..core.policy import LOGIN_FAILED, Policy
 from ..policies.discovery import all_declarations, scopes_in_code
 
 
@@ -37,7 +38,9 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
     """Each is a policy's name and a sentence."""
     for name, pattern in unmatched_patterns(policies):
         sockets = _(" It can still match a WebSocket.") if apps.is_installed("channels") else ""
-        yield name, _("“%s” matches no route.") % pattern + sockets
+        near = get_close_matches(pattern, [route.name for route in routes()], n=1, cutoff=0.75)
+        guess = _(" Did you mean “%s”?") % near[0] if near else ""
+        yield name, _("“%s” matches no route.") % pattern + guess + sockets
     in_code = {name for declaration in all_declarations() for name in declaration.names}
     in_code |= scopes_in_code()
     for policy in policies:
@@ -46,6 +49,7 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
                 "It has no paths or URL names, and no view names it, so only calls such as api.hit use it."
             )
             yield policy.name, message
+        yield from ((policy.name, sentence) for sentence in _likely_slips(policy))
         cost = overlaid(1, [policy.cost or 1, *dict(policy.costs).values()])
         for unit in as_table(cost).keys() - {REQUESTS, *(limit.unit for limit in policy.limits)}:
             yield policy.name, _("No limit counts “%s”, so that cost does nothing.") % unit
@@ -54,6 +58,17 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
             if limit.rate and 0 < (limit.burst or limit.rate.amount) + (limit.overage or 0) < dearest:
                 template = _("A cost of %(cost)s can never pass the limit %(rate)s.")
                 yield policy.name, template % {"cost": dearest, "rate": limit.rate.text}
+
+
+def _likely_slips(policy: Policy) -> Iterator[str]:
+    units = sorted({limit.unit for limit in policy.limits})
+    for index, unit in enumerate(units):
+        for other in get_close_matches(unit, units[index + 1 :], cutoff=0.87):
+            yield _("“%(one)s” and “%(other)s” are counted as two units.") % {"one": unit, "other": other}
+    if LOGIN_FAILED in policy.count and policy.methods and "POST" not in policy.methods:
+        yield _("It counts failed logins, but does not cover POST.")
+    if policy.penalty.isdigit() and int(policy.penalty) < 60:
+        yield _("A penalty of “%(n)s” is seconds. For more, write %(n)sm or %(n)sh.") % {"n": policy.penalty}
 
 
 def _is_static(pattern: str) -> bool:

@@ -115,7 +115,7 @@ def _batch(claims: Sequence[Claim], readings: Sequence[Reading]) -> Batch:
     for reading in readings:
         if reading.charge.counter.is_quota:
             sums = batch.entries[ledger.entry_of(reading, clock.now())] = Sums(reading.used)
-            sums.cost, sums.time = reading.charge.cost, limiter().recorder.next_time(clock.now())
+            sums.cost, sums.time = reading.charge.cost, limiter().recorder.time_after_all_uses()
     verdicts = []
     for claim in claims:
         requests = amount_of(claim.cost, REQUESTS)

@@ -1,8 +1,11 @@
 """Where a subject stands: its live counters, read without spending anything."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+
+from django.db import DatabaseError
 
 from ..core import clock
 from ..core.charges import charges_for
@@ -13,6 +16,7 @@ from ..core.rules import Claim, Rule
 from ..policies.catalog import Catalog
 from ..runtime.limiter import limiter
 from ..usage import calendar
+from ..usage.ledger import Quota
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Standing:
     store_failed: bool
     is_overridden: bool
 
+    @property
+    def is_refusing(self) -> bool:
+        is_spent = any(gauge.used and gauge.remaining == 0 for gauge in self.gauges)
+        return not self.rule.is_shadow and (is_spent or bool(self.penalty_until))
+
 
 def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     """The counters are shown even for a subject that an entry exempts or denies."""
@@ -49,12 +58,20 @@ def standings(catalog: Catalog, claims: Sequence[Claim]) -> list[Standing]:
     for claim in claims:
         counters = catalog.counters(claim.rule, claim.subject, claim.tier)
         calls.append(Call(PEEK, charges_for(counters, claim.subject, 0)))
+    _restore_quotas(calls)
     answers = limiter().store.run_many(calls)
     return [_standing(catalog, claim, readings) for claim, readings in zip(claims, answers, strict=True)]
 
 
+def _restore_quotas(calls: Sequence[Call]) -> None:
+    """Or the first look after the store has lost its data would show nothing used."""
+    charges = [charge for call in calls for charge in call.charges if charge.counter.is_quota]
+    if charges and limiter().log_probe.answers():
+        with suppress(DatabaseError):
+            limiter().restorer.bring_up([Quota.at(one.counter, one.subject, clock.now()) for one in charges])
+
+
 def _standing(catalog: Catalog, claim: Claim, readings: list[Reading]) -> Standing:
-    limiter().journal.check(readings)
     gauges, penalty_until = [], None
     overridden = {(limit.period, limit.unit) for limit in catalog.overrides(claim.rule, claim.subject)}
     for reading in readings:

@@ -42,6 +42,10 @@ class Profile:
     by_address: Sequence[Rule]  # They count its requests too, but under an address that is not known here.
     refusals: list[RequestLog]
 
+    @property
+    def is_refused(self) -> bool:
+        return any(standing.is_refusing for standing in self.standings)
+
 
 def subjects_for(text: str) -> list[str]:
     """All that the text could stand for, the likeliest first, and no key as typed. Raises UnknownSubject."""
@@ -85,6 +89,19 @@ def tier_and_reason(subject: str) -> Tier:
 
 def _log(subject: str) -> QuerySet[RequestLog]:
     return RequestLog.objects.filter(subject=subject).order_by("-time")
+
+
+def profiles(subjects: Sequence[str]) -> list[Profile]:
+    """Those that are being refused come first, and with them any refused address that a pair holds."""
+    found = [profile(subject) for subject in subjects] + refused_addresses(subjects)
+    return sorted(found, key=lambda one: not one.is_refused)
+
+
+def refused_addresses(subjects: Sequence[str]) -> list[Profile]:
+    """A login lock-out is often a penalty on the address, when all that support was told is a username."""
+    parts = dict.fromkeys(part for subject in subjects for part in subject.split("|"))
+    addresses = [part for part in parts if part.startswith(ADDRESSES) and part not in subjects]
+    return [found for found in map(profile, addresses) if found.is_refused]
 
 
 def profile(subject: str) -> Profile:

@@ -1,8 +1,10 @@
 """The arguments of one @ratelimit, and the rule that they come to under the saved policies."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from django.http import HttpRequest
@@ -202,6 +204,10 @@ def _function(argument: str, value: object) -> Callable[..., object] | None:
     if is_async(value):
         raise TypeError(f"A {argument} function must be a plain function; under ASGI it runs in a thread.")
     if isinstance(value, str) and "." in value and all(part.isidentifier() for part in value.split(".")):
+        package = value.partition(".")[0]
+        if package not in sys.modules and not find_spec(package):
+            hint = " A key with a name has a colon, as in post:email." if argument == "key" else ""
+            raise InvalidPolicy(argument, "There is no module %(name)r." + hint, name=package)
         return lambda *arguments: imported(value)(*arguments)
     return value if callable(value) else None
 

@@ -8,7 +8,8 @@ from typing import Protocol, runtime_checkable
 
 from django.core.exceptions import ImproperlyConfigured
 
-from ..callers.url_table import URLconf, View, routes
+from ..callers.routes import class_names
+from ..callers.url_table import Route, URLconf, View, routes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +27,33 @@ class Endpoint:
 class _DrfThrottle(Protocol):
     """Our DRF throttle, which cannot be imported without DRF."""
 
+    is_free: bool
+
     def see_every_request(self) -> None: ...
 
 
 def anything_throttled(urlconf: URLconf) -> bool:
     return any(endpoint.throttled for route in routes(urlconf) for endpoint in endpoints(route.view))
+
+
+def views_with_unseen_callers(kind: str, urlconf: URLconf = None) -> list[str]:
+    """The names of those that take "token" or "basic" authentication, and lack our throttle."""
+    return sorted({route.name for route in routes(urlconf) if kind in _unseen_callers(route)})
+
+
+def _unseen_callers(route: Route) -> set[str]:
+    """The authenticators that run inside a view that has no throttle to see their result."""
+    if getattr(view_class_of(route.view), "__name__", "") == "ObtainAuthToken":
+        return set()  # DRF's login view has no throttles, and its callers are anonymous anyway.
+    kinds = set()
+    for endpoint in endpoints(route.view):
+        if endpoint.throttled:
+            continue
+        for authenticator in endpoint.authenticators:
+            names = class_names(authenticator)
+            if not any(name.startswith("SessionAuth") for name in names):
+                kinds.add("basic" if "BasicAuthentication" in names else "token")
+    return kinds
 
 
 def view_class_of(view: object) -> type | None:
@@ -72,6 +95,7 @@ def _drf_endpoint(view: View) -> Endpoint:
         authenticators=tuple(cls for cls in option("authentication_classes") if isinstance(cls, type)),
         throttled=throttled,
         scopes=tuple(map(str, option("throttle_scope"))) if throttled else (),
+        is_free=any(throttle.is_free for throttle in ours),
     )
 
 
@@ -93,4 +117,5 @@ def _ninja_endpoints(view: View) -> Iterator[Endpoint]:
             authenticators=tuple(type(callback) for callback in operation.auth_callbacks),
             throttled=bool(ours),
             scopes=tuple(throttle.policy for throttle in ours if throttle.policy),
+            is_free=any(throttle.is_free for throttle in ours),
         )

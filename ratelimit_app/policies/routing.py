@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from django.conf import settings
 from django.http import HttpRequest
 
 from ..callers.routes import Redirects, has_format_suffix, path_spellings, prefix_languages
 from ..callers.url_table import LazyMatch, Route, URLconf, resolved, route_to
+from ..core.error_log import log_doubt
 from ..core.patterns import PathPatterns, any_match, spellings
-from .endpoints import anything_throttled, endpoint_for
+from .endpoints import anything_throttled, endpoint_for, views_with_unseen_callers
 from .request_rules import NOTHING, RequestRule, Stage, report_missing
 
 _MOST_STAGES = 10_000
@@ -88,6 +90,8 @@ class Router:
         return rule if rule and rule.covers(method, paths) else None
 
     def _describe(self, urlconf: URLconf) -> _Site:
+        if any(rule.needs_identity for rules in self._by_pattern.values() for rule in rules):
+            _report_missing_throttles(urlconf)
         needs_route = bool(self._naming_views) or anything_throttled(urlconf)
         site = self._sites[urlconf] = _Site(prefix_languages(urlconf), Redirects(urlconf), needs_route)
         return site
@@ -113,6 +117,13 @@ class Router:
         else:
             stage = Stage(tuple(rules))
         return Stage(stage.now, stage.deferred, route) if any(rule.reads_view for rule in rules) else stage
+
+
+def _report_missing_throttles(urlconf: URLconf) -> None:
+    """A system check says this too, but gunicorn and uvicorn run none."""
+    names = views_with_unseen_callers("token", urlconf)
+    if names and "ratelimit_app.E007" not in settings.SILENCED_SYSTEM_CHECKS:
+        log_doubt("%s and views like it lack PolicyThrottle, so their callers count as anonymous.", names[0])
 
 
 def _before_free_view(rules: Sequence[RequestRule], view_name: str) -> Stage:

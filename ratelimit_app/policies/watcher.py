@@ -33,6 +33,7 @@ _LARGE_EDIT = 200
 # How long requests wait: for the first load, for this process's own edit, and for a look after a rest.
 _FIRST_WAIT, _EDIT_WAIT, _LOOK_WAIT = 5, 5, 0.5
 _STAMP = "stamp"
+_UNREADABLE = "%s could not be read, so the last known ones apply. If a table is missing, run migrate. (%s)"
 
 
 class Watcher:
@@ -129,7 +130,7 @@ class Watcher:
         try:
             looked_at += self._poll()
         except Exception as error:  # Whatever the driver raises.
-            log_error("%s could not be read, so the last known ones apply: %s", "Rate limit policies", error)
+            log_error(_UNREADABLE, "Rate limit policies", error)
             self._stamp = self._sweep = None
             drop_connections()
             if not self._changes.has_read:

@@ -65,7 +65,13 @@ class Recorder:
             if not self._job.is_started:
                 self._start()
 
-    def next_time(self, now: int) -> int:
+    def time_after_all_uses(self) -> int:
+        """For a charge that goes to the ledger directly."""
+        with self._lock:
+            self._add_up_recent()
+            return self._next_time(clock.now())
+
+    def _next_time(self, now: int) -> int:
         """Never the same twice, so that the last use can be told even on a clock that stands still."""
         self._last_time = self._last_time + 1 if 0 <= self._last_time - now < clock.SECOND else now
         return self._last_time
@@ -136,7 +142,7 @@ class Recorder:
             sums.least_used = used
         if sums and cost is not None:
             sums.cost += cost
-            sums.time = max(sums.time, admitted_at if 0 < admitted_at < now else self.next_time(now))
+            sums.time = max(sums.time, admitted_at if 0 < admitted_at < now else self._next_time(now))
         elif cost and self._log != "all":  # Or it is counted with its row of the log.
             self._notices[notices.DROPPED] += 1
 

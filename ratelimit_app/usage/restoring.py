@@ -47,10 +47,7 @@ class Restorer:
             quota, began = entry.quota, entry.began
             if quota not in sightings or began > sightings[quota].began:  # An earlier count is gone.
                 sightings[quota] = _Sighting(sums.least_used, began, sums.cost)
-        quotas = list(sightings)
-        for start in range(0, len(quotas), _PAGE):
-            with suppress(StoreError):  # The subject's next request brings it here again.
-                self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
+        self._check_in_pages(sightings)
 
     def bring_up(self, quotas: Collection[Quota]) -> None:
         """Check them now."""
@@ -58,14 +55,18 @@ class Restorer:
         for quota, reading in self._peek(quotas):
             _end, began = reading.details
             seen[quota] = _Sighting(reading.used, began, 0)
-        if seen:
-            with suppress(StoreError):
-                self._check(seen)
+        self._check_in_pages(seen)
 
     def note_reset(self, counter: Counter, subject: str, moment: int) -> None:
         """In the store, before the reset itself, for as long as the database may not know of it."""
         name = _reset_note(counter, subject)
         self._store.attempt(name, lambda notes: notes.set_note(name, b"%d" % moment, MAX_PERIOD))
+
+    def _check_in_pages(self, sightings: dict[Quota, _Sighting]) -> None:
+        quotas = list(sightings)
+        for start in range(0, len(quotas), _PAGE):
+            with suppress(StoreError):  # The subject's next request brings it here again.
+                self._check({quota: sightings[quota] for quota in quotas[start : start + _PAGE]})
 
     def _check(self, sightings: dict[Quota, _Sighting]) -> None:
         recorded = ledger.rows_of(sightings)

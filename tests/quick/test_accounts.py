@@ -143,10 +143,11 @@ def test_a_name_that_two_accounts_have_picks_neither(by_org, operator):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "error"), [([None], ValueError), ([1, "pro", "2030-01-01"], TypeError)]
+    ("arguments", "error"),
+    [([None], ValueError), ([1, "pro", "1 May"], ValueError), ([1, "pro", 15], TypeError)],
 )
 def test_a_bad_account_is_a_clear_error(arguments, error):
-    with pytest.raises(error, match="An Account"):
+    with pytest.raises(error, match=r"needs an identifier|`renews` must be a date"):
         api.Account(*arguments)
 
 

@@ -147,6 +147,6 @@ def test_an_import_warns_of_patterns_that_match_nothing(load, capsys):
         )
     )
     assert (
-        capsys.readouterr().err
-        == "policies.api: “lgoin” matches no route.\npolicies.api: “/apy/*” matches no route.\n"
+        capsys.readouterr().err == "policies.api: “lgoin” matches no route. Did you mean “login”?\n"
+        "policies.api: “/apy/*” matches no route.\n"
     )

@@ -222,3 +222,11 @@ def test_a_known_refusal_outlasts_an_outage(own_redis, limits):
     assert api.hit("api", "b").readings[0].store_failed
     assert api.hit("api", "a").retry_after == 25 * 86_400 - 61
     assert api.hit("brief", "a").allowed
+
+
+def test_a_refused_password_guesser_gains_nothing_from_an_outage(own_redis, limits, client):
+    limits.policies(policy("3/h", where='views = ["login"]', key="ip", count=["login_failed"]))
+    guess = {"method": "post", "data": {"username": "sam", "password": "wrong"}}
+    assert passes(client, "/login/", **guess) == 3
+    own_redis.kill()
+    assert passes(client, "/login/", **guess) == 0

@@ -107,3 +107,10 @@ def test_erasing_a_subject_reaches_what_other_workers_have_yet_to_write(redis_si
     """)
     web.stop()
     assert list(redis_site.report("subject")) == ["erased"]
+
+
+def test_a_command_says_when_migrate_was_forgotten(site):
+    (site.folder / "db.sqlite3").unlink()
+    done = site.manage("ratelimit_report", check=False)
+    assert done.stderr.endswith("Our tables are missing or out of date. Run `manage.py migrate`.\n")
+    assert "Traceback" not in done.stderr

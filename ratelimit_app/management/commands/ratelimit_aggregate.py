@@ -1,11 +1,10 @@
-from django.core.management import BaseCommand
-
 from ...runtime.limiter import flush_log
 from ...usage import rollups
+from ..base import RateLimitCommand
 from ..output import progress_bar
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Fold the request log into hourly and daily reports."
 
     def handle(self, **options: object) -> None:

@@ -1,9 +1,10 @@
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
 from ...policies import document, storage
+from ..base import RateLimitCommand
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Print the saved tiers and policies as a policy file."
 
     def handle(self, **options: object) -> None:

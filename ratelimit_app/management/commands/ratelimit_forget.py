@@ -1,11 +1,12 @@
-from django.core.management import BaseCommand, CommandParser
+from django.core.management import CommandParser
 
 from ...lookup.forgetting import forget
 from ...lookup.typed import one_subject
+from ..base import RateLimitCommand
 from ..output import as_command_error
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Erase one subject everywhere, pairs included. Totals stay."
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -1,14 +1,15 @@
 import getpass
 from pathlib import Path
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...lookup.patterns import doubts
 from ...policies import document, storage
 from ...policies.discovery import all_declarations
+from ..base import RateLimitCommand
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Create or update tiers and policies from a policy file, in one transaction."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -33,8 +34,10 @@ class Command(BaseCommand):
             )
             if check:
                 changes += storage.not_in(wanted)
-        except (OSError, document.BadPolicyFile) as error:
-            raise CommandError(f"{file}: {getattr(error, 'strerror', error)} Nothing was changed.") from None
+        except OSError as error:
+            raise CommandError(f"{file}: {error.strerror}. Nothing was changed.") from None
+        except document.BadPolicyFile as error:
+            raise CommandError(f"{file}: {error} Nothing was changed.") from None
         self.stdout.write("\n".join(changes) or "No changes.")
         for name, warning in doubts(wanted.policies.values()):
             self.stderr.write(f"policies.{name}: {warning}", self.style.WARNING)

@@ -1,11 +1,10 @@
-from django.core.management import BaseCommand
-
 from ...runtime.limiter import limiter
 from ...usage import retention
+from ..base import RateLimitCommand
 from ..output import progress_bar
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Delete aggregated log rows, and reports, that are past their retention."
 
     def handle(self, **options: object) -> None:

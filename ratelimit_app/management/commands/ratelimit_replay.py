@@ -4,19 +4,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...callers.addresses import logged_client
 from ...lookup.replay import Replay
 from ...policies import document, storage
 from ...policies.snapshot import Saved, Snapshot
 from ...simulation.access_log import BadLog, LogReader
+from ..base import RateLimitCommand
 from ..output import progress_bar, table
 
 _BREAKDOWNS = ("refused_by_policy", "refused_by_subject", "refused_by_endpoint", "would_refuse_by_policy")
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Show what policies would have done to the requests in access logs. No live counter is touched."
 
     def add_arguments(self, parser: CommandParser) -> None:

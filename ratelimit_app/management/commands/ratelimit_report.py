@@ -1,4 +1,4 @@
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...callers.users import with_names
 from ...core.costs import REQUESTS
@@ -6,10 +6,11 @@ from ...lookup.filters import known_name
 from ...lookup.typed import one_subject
 from ...runtime.limiter import flush_log
 from ...usage.reports import COLUMNS, GROUPINGS, Report
+from ..base import RateLimitCommand
 from ..output import FORMATS, as_command_error, midnight_of, write_rows
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Print usage totals, including what is not aggregated yet."
 
     def add_arguments(self, parser: CommandParser) -> None:

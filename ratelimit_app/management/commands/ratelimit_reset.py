@@ -1,11 +1,12 @@
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ... import api
 from ...lookup import subjects as lookup
+from ..base import RateLimitCommand
 from ..output import as_command_error
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Give a subject fresh counters, in one policy or in all that apply to it."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -14,9 +15,9 @@ class Command(BaseCommand):
 
     def handle(self, *, who: str, policy: str | None, **options: object) -> None:
         with as_command_error():
-            profiles = map(lookup.profile, lookup.subjects_for(who))
+            subjects = lookup.subjects_for(who)
         wanted = []
-        for profile in profiles:
+        for profile in map(lookup.profile, subjects):
             for standing in profile.standings:
                 name = standing.rule.name
                 shared_name, _bracket, _rest = name.partition("[")
@@ -30,3 +31,5 @@ class Command(BaseCommand):
             with as_command_error():
                 api.reset(name, subject)
             self.stdout.write(f"Reset {name} for {subject}.")
+        for profile in lookup.refused_addresses(subjects):
+            self.stdout.write(f"They have used {profile.subject}, which is still refused. Reset that too.")

@@ -2,11 +2,12 @@ import json
 from dataclasses import fields
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...core.errors import InvalidPolicy
 from ...simulation.simulator import CLIENTS, Run, Scenario, common_length, simulate, simulated_rate
 from ...simulation.traffic import PATTERNS
+from ..base import RateLimitCommand
 from ..output import table
 
 _COLUMNS = {
@@ -20,7 +21,7 @@ _COLUMNS = {
 }
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Run one stream of requests against the five rate algorithms, on virtual time."
     requires_system_checks = []
 

@@ -1,6 +1,6 @@
 from dataclasses import fields
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...core.clock import SECOND
 from ...lookup.billing import everyones_usage
@@ -9,10 +9,11 @@ from ...policies.discovery import all_rules
 from ...runtime.limiter import flush_log, limiter
 from ...usage import calendar
 from ...usage.statements import Statement, counters_of
+from ..base import RateLimitCommand
 from ..output import FORMATS, as_command_error, midnight_of, write_rows
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Print every subject's statements under a policy, for the periods that hold a date."
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -1,4 +1,4 @@
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from ...lookup import subjects as lookup
 from ...lookup.urls import matching_rules
@@ -6,6 +6,7 @@ from ...models import RequestLog
 from ...models.usage import Outcome
 from ...policies.descriptions import in_words
 from ...usage import calendar
+from ..base import RateLimitCommand
 from ..output import as_command_error, table
 
 
@@ -19,7 +20,7 @@ def refuser(row: RequestLog) -> str:
     return row.policy if row.outcome == Outcome.REFUSED else "(another)"
 
 
-class Command(BaseCommand):
+class Command(RateLimitCommand):
     help = "Show a subject's tier, live counters and recent refusals, or the policies that match a URL."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -35,8 +36,8 @@ class Command(BaseCommand):
         if who:
             with as_command_error():
                 subjects = lookup.subjects_for(who)
-            for subject in subjects:
-                self.show_profile(lookup.profile(subject))
+            for profile in lookup.profiles(subjects):
+                self.show_profile(profile)
 
     def show_matches(self, method: str, url: str) -> None:
         try:
