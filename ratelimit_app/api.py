@@ -18,7 +18,7 @@ from .callers.dates import GivenDate, as_day, as_end
 from .callers.identity import Visitor
 from .callers.keys import DEFAULT_KEY, can_count, check_keys, compile_key
 from .conf import config
-from .core.costs import REQUESTS, checked_cost, unit_named
+from .core.costs import REQUESTS, as_whole, checked_cost, unit_named
 from .core.decision import UNLIMITED, Decision, Refused
 from .core.error_log import log_doubt, log_error
 from .core.limits import Limit
@@ -193,7 +193,7 @@ class HeldPermit:
 def reset(policy: str, subject: Subject) -> None:
     """Give the subject a fresh quota and lift any penalty. Raises StoreError if the store is down."""
     catalog = limiter().catalog()
-    subject = given.subject_of(subject, catalog, policy)
+    subject = given.subject_of(subject, policy)
     rules = all_rules(catalog.snapshot)
     named = [rules[name] for name in dict.fromkeys([policy, *declared.names_in(policy)]) if name in rules]
     for rule in named or _rules(catalog, policy, subject):
@@ -207,8 +207,8 @@ def assign_tier(
     renews: GivenDate | _Unchanged = _UNCHANGED,
 ) -> None:
     """Replace the subject's assignment; a tier of None removes it. Without `renews`, its date stays."""
-    subject, until = given.subject_of(subject, limiter().source.last_known), as_end(until, "until")
-    given.doubt_bare_identifier(subject)
+    subject, until = given.subject_of(subject), as_end(until, "until")
+    given.doubt_unknown_kind(subject)
     if tier and not unexpired(until):
         log_doubt("The tier %r was assigned to %s until %s, which has passed.", tier, subject, until)
     assignments = rows(models.TierAssignment).filter(subject=subject)
@@ -237,9 +237,10 @@ def grant(
     policy: str, subject: Subject, amount: int, unit: str = REQUESTS, idempotency_key: object = None
 ) -> bool:
     """Add to the subject's longest quota of that unit, for the current period. False for a repeated key."""
+    amount = as_whole(amount)
     if type(amount) is not int or not 0 < amount <= MAX_AMOUNT:
         raise ValueError(f"A grant is a whole number from 1 to a trillion, not {amount!r:.50}.")
-    subject = given.subject_of(subject, limiter().catalog(), policy)
+    subject = given.subject_of(subject, policy)
     rule = _rule_with_quota(policy, subject)
     given.require_counted(rule, subject)
     return quotas.grant(rule, subject, amount, unit_named(unit), idempotency_key)
@@ -267,7 +268,7 @@ def record(
 def usage(policy: str, subject: Subject, on: GivenDate = None) -> list[Statement]:
     """A statement for each quota, for the period that holds the date; by default today."""
     catalog, day = limiter().catalog(), as_day(on, "on")
-    subject = given.subject_of(subject, catalog, policy)
+    subject = given.subject_of(subject, policy)
     statements = []
     for rule in _rules(catalog, policy, subject):
         found = billing.usage(rule, subject, day)
@@ -330,7 +331,7 @@ def _rules(catalog: Catalog, name: str, subject: str) -> list[RequestRule]:
 def _claims(
     catalog: Catalog, policy: str, who: Subject, cost: GivenCost, tier: str | None, holds_slots: bool = False
 ) -> list[Claim]:
-    subject, checked = given.subject_of(who, catalog, policy), checked_cost(cost)
+    subject, checked = given.subject_of(who, policy), checked_cost(cost)
     if tier is not None and tier not in catalog.snapshot.tiers:
         raise ValueError(f"There is no tier {tier!r}.")
     rules = _rules(catalog, policy, subject)
@@ -339,6 +340,8 @@ def _claims(
     claims, network = [], catalog.network_of(subject)
     caller = None if tier else limiter().accounts.caller_behind(catalog, subject)
     for rule in rules:
+        if rule.named_keys:
+            given.doubt_uncounted(rule, subject)
         if rule.policy.mode != "off":
             claim = catalog.claim(rule, subject, checked, caller, network, tier or "")
             claims += [claim, catalog.trial_claim(claim, rule.trial)] if rule.trial else [claim]

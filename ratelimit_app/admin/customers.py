@@ -173,7 +173,7 @@ class OverrideForm(LimitFieldsForm, ExpiringForm):
         fields = ["subject", "policy", *LIMIT_FIELDS, "until", "note"]
         help_texts = {
             "rate": _(
-                "Replaces the subject's limit of the same period; its other limits stay. Or unlimited."
+                "Replaces the subject's limit of the same period and unit; the others stay. Or unlimited."
             ),
             "algorithm": _(
                 "Automatic keeps the algorithm, and so the counter, of the limit that it replaces."

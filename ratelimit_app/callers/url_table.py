@@ -84,7 +84,7 @@ def route_to(path: str, urlconf: URLconf = None) -> Route | None:
     table = _table(root)
     if table and (route := table.find(path)):
         return route
-    # Django has the last word, so that a line which was added at run time is never missed.
+    # Django has the last word. Whoever adds lines at run time calls clear_url_caches(), as reverse() needs.
     match = _resolve(root, path)
     return (
         _route_outside_table(root, match.route, match.view_name, match.url_name, match.func)

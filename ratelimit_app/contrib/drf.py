@@ -22,7 +22,7 @@ class PolicyThrottle(BaseThrottle):
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
         if self.is_free:
-            make_free(request)
+            make_free(request, keeps_guards=True)
         decision = throttle(request, [getattr(view, "throttle_scope", None)])
         if decision.allowed:
             return True
@@ -54,6 +54,6 @@ class PolicyThrottle(BaseThrottle):
 
 
 class FreeThrottle(PolicyThrottle):
-    """For a view that costs a signed-in caller nothing, and answers one who is over a limit."""
+    """For a view that costs nothing, and answers a caller who is over a limit."""
 
     is_free = True

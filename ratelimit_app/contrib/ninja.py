@@ -30,7 +30,7 @@ class PolicyThrottle(BaseThrottle):
 
 
 class FreeThrottle(PolicyThrottle):
-    """For an operation that costs a signed-in caller nothing, and answers one who is over a limit."""
+    """For an operation that costs nothing, and answers a caller who is over a limit."""
 
     is_free = True
 
@@ -43,7 +43,7 @@ def _checked(operation: Operation, request: HttpRequest) -> HttpResponse | None:
     if error or not scopes:
         return error
     if _is_free(operation):
-        make_free(request)
+        make_free(request, keeps_guards=True)
     try:
         return _refusal(operation, request, throttle(request, scopes))
     except AmbiguousBody as fault:
@@ -55,7 +55,7 @@ async def _achecked(operation: AsyncOperation, request: HttpRequest) -> HttpResp
     if error or not scopes:
         return error
     if _is_free(operation):
-        await sync_to_async(make_free)(request)
+        await sync_to_async(make_free)(request, keeps_guards=True)
     try:
         return _refusal(operation, request, await athrottle(request, scopes))
     except AmbiguousBody as fault:

@@ -1,7 +1,10 @@
 """What a use costs: a number of requests, or a table of units."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import TypeVar
 
 from .errors import InvalidPolicy, gettext_noop, shown
 from .rates import MAX_AMOUNT
@@ -11,6 +14,7 @@ MAX_UNIT = 30
 _MOST_UNITS = 20
 _UNIT = re.compile(rf"[a-z][a-z0-9_]{{0,{MAX_UNIT - 1}}}")
 
+T = TypeVar("T")
 Units = tuple[tuple[str, int], ...]  # In order of unit.
 Cost = int | Units
 
@@ -40,9 +44,16 @@ def checked_cost(cost: object) -> Cost:
     return tuple(sorted(units.items()))
 
 
+def as_whole(amount: T) -> T | int:
+    """12.0 is 12, as JSON, a division or a DecimalField gives it. Anything else is left as it is."""
+    if isinstance(amount, float | Decimal) and math.isfinite(amount) and amount == int(amount):
+        return int(amount)
+    return amount
+
+
 def _checked_amount(amount: object) -> int:
-    if isinstance(amount, float) and amount.is_integer():  # As JSON or a division gives it.
-        amount = int(amount)
+    if type(amount) is not int:
+        amount = as_whole(amount)
     if not isinstance(amount, int) or isinstance(amount, bool) or amount < 0:
         what = repr(amount) if isinstance(amount, int | float) else f"a {type(amount).__name__}"
         raise BadCost(f"A cost must be a whole number, 0 or more, not {what}.")

@@ -36,14 +36,18 @@ async def athrottle(request: HttpRequest, scopes: Iterable[str | None] = ()) -> 
     return UNLIMITED if admitted else permit.decision
 
 
-def make_free(request: HttpRequest) -> None:
-    """Except for policies that name this very view, which is how an operator limits it."""
+def make_free(request: HttpRequest, keeps_guards: bool = False) -> None:
+    """Except for policies that name this very view, which is how an operator limits it.
+
+    Guards are policies that charge only failures. They must stay while the view may yet reject a key.
+    """
     permit, match = permit_of(request), request.resolver_match
     if permit is None or match is None:
         return
 
     def is_free(policy: Policy) -> bool:
-        return match.view_name not in policy.views
+        is_guard = not policy.times_charged(200)
+        return match.view_name not in policy.views and not (keeps_guards and is_guard)
 
     permit.deferred = tuple(rule for rule in permit.take_deferred(request) if not is_free(rule.policy))
     permit.withdraw(is_free)

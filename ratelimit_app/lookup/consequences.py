@@ -88,10 +88,11 @@ def _taking_over(new: Policy, is_added: bool) -> Iterator[str]:
     elif (default := declared.declared_policies().get(new.name)) and is_added:
         yield from _restarts(default, new)
         if default.count and not new.count:
-            template = _("The decorator charges only for %s. This policy will charge for every request.")
+            template = _("The decorator charges only for %s. To keep that, type it under “Charge only for”.")
             yield template % ", ".join(default.count)
         if default.penalty and not new.penalty:
-            yield _("The decorator has a penalty of %s. This policy has none.") % default.penalty
+            template = _("The decorator has a penalty of %s. To keep that, type it under “Penalty”.")
+            yield template % default.penalty
 
 
 def _leaving_code(old: Policy, is_switched_off: bool) -> Iterator[str]:

@@ -56,7 +56,9 @@ def subjects_for(text: str) -> list[str]:
         subjects += [
             neighbourhood(subject) for subject in subjects if subject.startswith("ip:") and "|" not in subject
         ]
-    subjects += _pairs_with(subjects + as_value + typed.with_any_scheme(text))
+    # A login policy knows a user by what they posted, which may not be what was typed here.
+    posted = [value for name in names_of(subjects).values() for value in typed.as_sent_value(name)]
+    subjects += _pairs_with(subjects + as_value + posted + typed.with_any_scheme(text))
     if subjects:
         return list(dict.fromkeys(subjects))
     unused_keys = [subject for subject in as_value if not subject.startswith("post:")]
@@ -121,6 +123,7 @@ def profile(subject: str) -> Profile:
     refusals = from_log(log.filter(refused)[:20])
     for row in refusals:
         row.policy = catalog.snapshot.saved.policy_records.to_shown(row.policy)
+    claims = [catalog.claim(rule, subject, 0, None, tier=tier) for rule in rules]
     return Profile(
         subject=subject,
         name=names_of([subject]).get(subject, subject),
@@ -128,7 +131,7 @@ def profile(subject: str) -> Profile:
         tier_reason=reason,
         access=catalog.access_of(subject, None, catalog.network_of(subject)),
         is_unused_key=not used and subject.startswith(("header:", "get:")),
-        standings=standings(catalog, [catalog.claim(rule, subject, 0, None, tier=tier) for rule in rules]),
+        standings=sorted(standings(catalog, claims), key=lambda standing: not standing.is_refusing),
         by_address=[] if has_address or subject == "global" else by_address,
         refusals=refusals,
     )

@@ -166,7 +166,7 @@ class _Exchange:
     def __init__(self, store: RedisStore, link: Link, calls: Sequence[Call]) -> None:
         self._store, self._link, self._calls = store, link, calls
         self._answers: list[Answer | None] = []
-        self.fileno, self.timeout = link.socket.fileno(), link.timeout
+        self.fileno, self.timeout = link.socket.fileno(), link.socket.gettimeout() or 0.0
         try:
             link.socket.sendall(store.commands(calls))
         except Exception as error:

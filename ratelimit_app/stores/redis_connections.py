@@ -1,11 +1,8 @@
 """Bare connections to one Redis server: no cap, no retries, and nothing ever sent twice."""
 
-import math
 import re
 import select
 import socket
-import struct
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -93,14 +90,15 @@ def _checked(pool: ConnectionPool) -> ConnectionPool:
 
 
 class Link:
-    """redis-py opens and authenticates the socket. Its own read and write would add a fifth to a request."""
+    """redis-py opens and authenticates the socket. Its own read and write would add a fifth to a request.
+
+    The timeout stays Python's. The kernel's is a little quicker, but every signal would start it again.
+    """
 
     def __init__(self, pool: ConnectionPool) -> None:
         self._connection = pool.connection_class(**pool.connection_kwargs)
         self._connection.connect()
         self.socket: socket.socket = self._connection._sock  # It has no public name.
-        self.timeout = self.socket.gettimeout() or 0.0
-        _leave_timeout_to_kernel(self.socket, self.timeout)
         self.reader = hiredis.Reader()
         self._buffer = bytearray(8192)
         if hasattr(select, "poll"):  # select() fails past 1,024 open files.
@@ -116,19 +114,6 @@ class Link:
 
     def close(self) -> None:
         self._connection.disconnect()
-
-
-def _leave_timeout_to_kernel(link: socket.socket, seconds: float) -> None:
-    """For a timeout of its own, Python polls before each send and receive, and gives up the GIL each time.
-
-    The kernel's timeout starts again after a signal.
-    """
-    is_plain = type(link).__module__ == "socket"  # TLS, and gevent's sockets, need Python's.
-    if sys.platform == "linux" and is_plain and seconds:
-        timeval = struct.pack("ll", *divmod(math.ceil(seconds * 1_000_000), 1_000_000))
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
-        link.settimeout(None)
 
 
 class Connections:
@@ -174,6 +159,4 @@ class Connections:
 
 
 def as_store_error(error: Exception) -> StoreError:
-    if isinstance(error, BlockingIOError):  # How the kernel says it.
-        error = TimeoutError("timed out")
     return StoreError(f"{type(error).__name__}: {error}")

@@ -178,8 +178,6 @@ class Recorder:
         return True
 
     def _seal(self) -> None:
-        if not self._open and not self._recent:
-            return
         # Not for ever: a signal handler may be waiting for us in the very thread that holds the lock.
         has_lock = self._lock.acquire(timeout=0.5)
         try:

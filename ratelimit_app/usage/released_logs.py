@@ -7,7 +7,7 @@ ones. Their rows are told apart by the batch's id, which since then is negative.
 from collections import Counter as Tally
 from collections.abc import Collection
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from ..core import clock
 from ..models import Notice, QuotaReset, QuotaUse, ReportDay, RequestLog
@@ -19,23 +19,24 @@ from .ledger import UNSTATED, Quota
 from .rollups import daily_usage, hour_of_row, pending_log
 
 _LEDGER_START = "ledger_start"
+_BY_RELEASE_1 = Q(batch__gte=0)
 
 
 def note_ledger_start(second: int) -> None:
-    """Rows of the log from this second on are in the ledger too. The earliest worker's word stands."""
+    """The first word stands, because what has been brought over was divided at that second."""
     Notice.objects.bulk_create([Notice(kind=_LEDGER_START, time=second)], ignore_conflicts=True)
-    Notice.objects.filter(kind=_LEDGER_START, time__gt=second).update(time=second)
 
 
 def ledger_start() -> int:
-    """In seconds; 0 if nothing was logged before it."""
-    noted = Notice.objects.filter(kind=_LEDGER_START).values_list("time", flat=True).first()
-    start = noted or calendar.now()  # Until a worker writes, all that was logged is from before.
-    has_earlier = RequestLog.objects.filter(time__lt=start).exists()
-    if not has_earlier and not ReportDay.objects.filter(end__lte=start).exists():
+    """In seconds; 0 if release 1.0.0 left no usage."""
+    noted = Notice.objects.filter(kind=_LEDGER_START).values_list("time", flat=True)
+    start = noted.first()
+    has_earlier_reports = ReportDay.objects.filter(end__lte=start or calendar.now()).exists()
+    if not has_earlier_reports and not RequestLog.objects.filter(_BY_RELEASE_1).exists():
         return 0
-    if not noted:
-        note_ledger_start(start)
+    if start is None:  # No newer worker has written yet.
+        note_ledger_start(calendar.now())
+        return noted.get()
     return start
 
 
@@ -43,7 +44,7 @@ def copy_late_rows(catalog: Catalog, **filters: str) -> None:
     """Into the ledger. It sets sums rather than adding to them, so it is safe to repeat."""
     if not (start := ledger_start()):
         return
-    late = RequestLog.objects.filter(time__gte=start, batch__gte=0, cost__gt=0, **filters)
+    late = RequestLog.objects.filter(_BY_RELEASE_1, time__gte=start, cost__gt=0, **filters)
     hours = late.annotate(hour=hour_of_row(calendar.day_of(start).start))
     rules = {rule.logged_as: rule for rule in all_rules(catalog.snapshot).values()}
     totals: Tally[tuple[Quota, int]] = Tally()
@@ -141,8 +142,8 @@ def _costs(policy: str, subjects: list[str], since: int, until: int) -> dict[str
     report_days = ReportDay.objects.values("start")
     sources = (
         daily_usage().filter(time__in=report_days, **whole_days),
-        pending_log().filter(**whole_days),
-        RequestLog.objects.filter(time__gte=since, time__lt=until).exclude(**whole_days),
+        pending_log().filter(_BY_RELEASE_1, **whole_days),
+        RequestLog.objects.filter(_BY_RELEASE_1, time__gte=since, time__lt=until).exclude(**whole_days),
     )
     first, *rest = (
         rows.filter(policy=policy, subject__in=subjects)

@@ -9,6 +9,8 @@ from tests.harness.docs import examples
 from tests.harness.forms import ADMIN, Tab
 from tests.site import urls, views
 
+CONTACT = policy("5/h", "contact", 'paths = ["/contact/"]', key="ip")
+
 
 def test_a_policy_that_replaces_a_decorator_says_what_it_drops(limits, operator, settings, own_declarations):
     contact = ratelimit("contact", key="ip", rate="5/h", count=[302], penalty="1h")(views.plain)
@@ -35,14 +37,15 @@ def test_an_override_with_no_unit_asks_before_adding_a_limit_in_requests(limits,
 
 
 def test_looking_up_a_username_leads_to_the_penalty_on_its_address(limits, operator, member):
-    limits.policies(examples("how-to/protect-a-login.md", "toml")[0].replace("30/h", "2/h"))
-    member("sam")
+    limits.policies(examples("how-to/protect-a-login.md", "toml")[0].replace("30/h", "2/h") + CONTACT)
+    sam = member("sam")
     guess = {"data": {"username": "sam", "password": "wrong"}, "REMOTE_ADDR": "192.0.2.6"}
     assert statuses(operator, "/login/", 3, "post", **guess) == [200, 200, 429]
     limits.flush_log()
-    page = operator.post(f"{ADMIN}subject/", {"who": "sam"}, follow=True)
+    page = operator.post(f"{ADMIN}subject/", {"who": f"user:{sam.pk}"}, follow=True)
     first = page.context["profiles"][0]
     assert (first["subject"], first["is_refused"]) == ("ip:192.0.2.6", True)
+    assert [standing.rule.name for standing in first["standings"][:2]] == ["login-by-address", "contact"]
     assert "In penalty until" in page.text
     assert "They have used ip:192.0.2.6, which is still refused" in command("ratelimit_reset", "sam")
     command("ratelimit_reset", "192.0.2.6")

@@ -7,7 +7,7 @@ from django.db import OperationalError
 
 from ratelimit_app import api, models, testing
 from ratelimit_app.runtime.limiter import limiter
-from ratelimit_app.usage import batches, calendar
+from ratelimit_app.usage import batches, calendar, released_logs
 from tests.harness.calls import command, passes, policy
 
 from .test_usage import DAY, failing_on
@@ -148,10 +148,17 @@ def test_rows_are_pruned_two_years_after_their_window(limits):
     assert [row.counter for row in models.QuotaUse.objects.all()] == ["api:fixed_window:1mo"]
 
 
+def mark_as_release_1s(rows):
+    for batch in set(rows.values_list("batch", flat=True)):
+        models.RequestLog.objects.filter(batch=batch).update(batch=-batch - 1)
+        models.PendingBatch.objects.filter(id=batch).update(id=-batch - 1)
+
+
 def as_release_1_left_it():
     testing.flush_log()
     for model in (models.QuotaUse, models.Notice):
         model.objects.all().delete()
+    mark_as_release_1s(models.RequestLog.objects.all())
     testing.advance(1)
 
 
@@ -194,9 +201,7 @@ def served_by_release_1(subject, cost):
     testing.flush_log()
     models.QuotaUse.objects.all().delete()
     models.QuotaUse.objects.bulk_create(ledger)
-    batch = models.RequestLog.objects.get(id__gt=last_row).batch
-    models.RequestLog.objects.filter(batch=batch).update(batch=-batch - 1)
-    models.PendingBatch.objects.filter(id=batch).update(id=-batch - 1)
+    mark_as_release_1s(models.RequestLog.objects.filter(id__gt=last_row))
 
 
 @pytest.mark.parametrize("pruned", [False, True])
@@ -223,6 +228,26 @@ def test_statements_have_all_that_release_1_served(limits, pruned):
         assert not models.RequestLog.objects.exists()
     for _ in range(2):
         assert billed(day) == {"stays": 25, "leaves": 20, "only old workers": 26, "newcomer": 4}
+
+
+def test_late_rows_are_counted_once_when_another_worker_began_earlier(limits):
+    limits.policies(policy("100/month"))
+    api.hit("api", "a")
+    served_by_release_1("a", 20)
+    assert api.usage("api", "a")[0].used == 21
+    released_logs.note_ledger_start(calendar.now() - 2)
+    assert api.usage("api", "a")[0].used == 21
+
+
+def test_work_that_began_before_a_new_sites_first_write_is_counted_once(limits):
+    limits.policies(policy("100/month"))
+    with api.acquire("api", "slow", cost=10):
+        limits.advance(2)
+        api.hit("api", "quick")
+        limits.flush_log()
+    limits.flush_log()
+    lose_store()
+    assert (api.usage("api", "slow")[0].used, used("slow")) == (10, [10])
 
 
 def test_a_statement_is_right_before_any_new_worker_has_written(limits):

@@ -1,6 +1,7 @@
 """The slips that newcomers make each give the result that was meant, or a message that names the cause."""
 
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -101,6 +102,18 @@ def test_a_customer_who_is_out_of_tokens_is_told_so_and_can_see_their_usage(sell
         assert [limit["remaining"] for limit in shown["limits"]] == [48, 0]
 
 
+def test_a_free_view_is_no_place_to_guess_keys(limits, settings, client):
+    class Guarded(APIView):
+        throttle_classes = [drf.FreeThrottle]
+
+        def get(self, request):
+            return HttpResponse(status=401)
+
+    settings.ROOT_URLCONF = (path("api/usage", Guarded.as_view()),)
+    limits.policies(policy("2/m", key="ip", count=["401"]))
+    assert passes(client, "/api/usage", status=401) == 2
+
+
 def test_a_server_says_when_the_throttle_is_missing(seller, settings, client, caplog):
     settings.ROOT_URLCONF = sellers_api([])
     client.get("/api/chat", headers=KEY)
@@ -117,13 +130,15 @@ def test_the_first_look_after_the_store_lost_its_data_is_right(seller, limits, c
 def test_a_task_can_bill_an_account_on_a_plan_that_no_request_has_given(seller, client):
     client.get("/api/plain/")
     api.record("chat", api.Account(17, tier="pro", renews="2029-12-15"), {"tokens": 1200.0})
-    api.grant("chat", api.Account(17), 50, "tokens")
+    api.grant("chat", api.Account(17), Decimal(50), "tokens")
     (statement,) = api.usage("chat", "org:17", on="2030-01-10")
     assert statement == api.Statement("tokens", date(2029, 12, 15), date(2030, 1, 15), 9000, 50, 1300, 0)
 
 
-@pytest.mark.parametrize("subject", ["17", "orgs:17", "Acme", "user:1"])
-def test_money_cannot_go_to_a_subject_that_the_policy_never_counts(seller, subject):
+@pytest.mark.parametrize("subject", ["17", "orgs:17", "Acme", "user:1", "org:None", "org: 17"])
+def test_money_cannot_go_to_a_subject_that_the_policy_never_counts(seller, subject, caplog):
+    api.hit("chat", subject)
+    assert "none shares the counters" in caplog.text
     for call in (
         lambda: api.grant("chat", subject, 5, "tokens"),
         lambda: api.record("chat", subject, {"tokens": 5}),
@@ -132,6 +147,15 @@ def test_money_cannot_go_to_a_subject_that_the_policy_never_counts(seller, subje
         with pytest.raises(ValueError, match='such as "org:17"'):
             call()
     assert not models.Grant.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("account", "said"), [(api.Account(17, tier="Pro"), "no tier 'Pro'"), (api.Account("org:17"), "without")]
+)
+def test_a_wrong_account_bills_nothing(seller, account, said):
+    with pytest.raises(ValueError, match=said):
+        api.record("chat", account, {"tokens": 5})
+    assert not models.QuotaUse.objects.exists()
 
 
 def test_a_number_that_was_meant_as_tokens(seller, client, caplog):
@@ -177,7 +201,7 @@ def test_an_assignment_until_a_date_lasts_through_that_day(seller, until):
 
 def test_an_assignment_that_can_do_nothing_is_logged(seller, caplog):
     api.assign_tier("17", "pro", until=date(2020, 1, 1))
-    assert 'pass text such as "org:17"' in caplog.text
+    assert 'Customers are like "org:17"' in caplog.text
     assert "which has passed" in caplog.text
 
 

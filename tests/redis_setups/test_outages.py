@@ -1,5 +1,6 @@
 """What one process does when Redis fails, and the ways of reaching Redis."""
 
+import signal
 import sqlite3
 import subprocess
 import time
@@ -58,9 +59,9 @@ def test_closed_wins_unless_it_is_a_shadow(own_redis, limits, client, caplog):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_an_outage_is_waited_for_once_and_reported_once(own_redis, limits, operator, caplog, fault, stack):
     heard = []
-    for signal in (signals.store_failed, signals.store_recovered):
-        signal.connect(receiver := lambda signal, **details: heard.append(signal), weak=False)
-        stack.callback(signal.disconnect, receiver)
+    for news in (signals.store_failed, signals.store_recovered):
+        news.connect(receiver := lambda **details: heard.append(details["signal"]), weak=False)
+        stack.callback(news.disconnect, receiver)
     limits.policies(policy("5/h", key="ip"))
     assert passes(operator, count=1) == 1
     FAULTS[fault][0](own_redis)
@@ -230,3 +231,24 @@ def test_a_refused_password_guesser_gains_nothing_from_an_outage(own_redis, limi
     assert passes(client, "/login/", **guess) == 3
     own_redis.kill()
     assert passes(client, "/login/", **guess) == 0
+
+
+def test_signals_do_not_prolong_the_wait_for_a_frozen_store(own_redis, limits):
+    limits.policies(policy())
+    api.hit("api", "a")
+    own_redis.freeze()
+    ticks = []
+
+    def tick(*signal_and_frame):
+        ticks.append(True)
+        assert len(ticks) < 100, "the call is still waiting"
+
+    before = signal.signal(signal.SIGALRM, tick)
+    signal.setitimer(signal.ITIMER_REAL, 0.03, 0.03)
+    try:
+        assert api.hit("api", "a").readings[0].store_failed
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+        own_redis.thaw()
+    assert len(ticks) < 100

@@ -114,3 +114,14 @@ def test_a_command_says_when_migrate_was_forgotten(site):
     done = site.manage("ratelimit_report", check=False)
     assert done.stderr.endswith("Our tables are missing or out of date. Run `manage.py migrate`.\n")
     assert "Traceback" not in done.stderr
+
+
+def test_a_new_process_keeps_what_is_known_of_an_account(redis_site):
+    redis_site.settings["RATELIMIT"] = {"KEYS": {"tenant": "tests.site.hooks.tenant"}}
+    redis_site.policies("tiers.pro = {}\n" + policy("9/month", key="tenant"))
+    redis_site.run("api.hit('api', api.Account(17, renews='2026-05-15'))")
+    printed = redis_site.run("""
+        api.assign_tier(api.Account(17, name="Acme"), "pro")
+        print(api.usage("api", "tenant:17")[0].start.day)
+    """)
+    assert printed == "15\n"

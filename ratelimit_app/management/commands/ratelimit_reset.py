@@ -23,13 +23,14 @@ class Command(RateLimitCommand):
                 shared_name, _bracket, _rest = name.partition("[")
                 if policy in (None, name, shared_name):
                     wanted.append((name, standing.subject))
-        if not wanted:
-            raise CommandError(
-                f"There is no policy {policy!r} that counts them." if policy else "No policy counts them."
-            )
         for name, subject in wanted:
             with as_command_error():
                 api.reset(name, subject)
             self.stdout.write(f"Reset {name} for {subject}.")
+        # Not reset unasked: the address may be that of someone who was guessing their password.
         for profile in lookup.refused_addresses(subjects):
             self.stdout.write(f"They have used {profile.subject}, which is still refused. Reset that too.")
+        if not wanted:
+            raise CommandError(
+                f"There is no policy {policy!r} that counts them." if policy else "No policy counts them."
+            )
