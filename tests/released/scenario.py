@@ -78,6 +78,29 @@ def add_customers():
     models.AccessRule.objects.create(subject="net:192.0.2.7/32", action="allow")
 
 
+def sells_tokens():
+    """Units, accounts and grants came with 2.0.0, whose policy file is the first to have this policy."""
+    return models.Policy.objects.filter(name="chat").exists()
+
+
+def sell_tokens():
+    account = api.Account("globex", tier="pro", renews="2029-12-15", name="Globex")
+    api.hit("chat", account, {"tokens": 300})
+    api.grant("chat", account, 50, "tokens", idempotency_key="top-up")
+    api.record("chat", account, {"tokens": 900}, idempotency_key="batch")
+
+
+def tokens_sold():
+    subject = "tenant:globex"
+    return {
+        "statements": command("ratelimit_statements", "--policy", "chat", "--format", "csv"),
+        "remaining": api.peek("chat", subject).remaining_by_unit,
+        "granted again": api.grant("chat", subject, 50, "tokens", idempotency_key="top-up"),
+        "recorded again": api.record("chat", subject, {"tokens": 900}, idempotency_key="batch"),
+        "revisions": models.Revision.objects.count(),
+    }
+
+
 def use():
     testing.freeze(NOW - timedelta(days=1))
     add_customers()
@@ -96,6 +119,8 @@ def use():
         for _ in range(3):
             client.get("/api/plain/")
     remaining_by_kind_of_key()
+    if sells_tokens():
+        sell_tokens()
     open_streams.append(Client().get("/api/stream/"))
     testing.flush_log()
 
@@ -118,4 +143,6 @@ def observe():
     found["slot"] = Client().get("/api/stream/").status_code
     found["entries"] = [Client().get("/free/", REMOTE_ADDR=f"192.0.2.{n}").status_code for n in (1, 7)]
     found["remaining"] = remaining_by_kind_of_key()
+    if sells_tokens():
+        found["tokens"] = tokens_sold()
     print(json.dumps(found, indent=1))
