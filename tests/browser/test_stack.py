@@ -121,8 +121,9 @@ def check_graphql(web):
     assert answers[2]["errors"][0]["extensions"]["code"] == "RATE_LIMITED"
 
 
-def limited_operations(site):
-    paths = json.loads(site.manage("spectacular", "--validate", "--format", "openapi-json"))["paths"]
+def limited_operations(site, *options):
+    schema = site.manage("spectacular", "--validate", "--format", "openapi-json", *options)
+    paths = json.loads(schema)["paths"]
     return {
         f"{method} {path}"
         for path, item in paths.items()
@@ -169,4 +170,5 @@ def test_they_all_work_together(redis_site):
     assert redis_site.report("endpoint")["/(websocket)"]["refused"] == 2
     redis_site.settings |= {"CACHES": {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}}
     redis_site.settings["DATABASES"]["default"]["NAME"] = "/no/such/folder/db.sqlite3"
-    assert limited_operations(redis_site) == {"get /api/orders/{id}/", "get /open/", "post /decorated/"}
+    without_database = limited_operations(redis_site, "--skip-checks")  # Django 6.1's own checks open SQLite.
+    assert without_database == {"get /api/orders/{id}/", "get /open/", "post /decorated/"}

@@ -38,6 +38,26 @@ def test_job_runners_and_process_pools_log_every_hit(redis_site, redis):
     assert site.report()["api"]["allowed"] == 43
 
 
+def test_a_pools_worker_ends_even_if_the_signal_did_not_wake_it(redis_site):
+    """That is a rare race. Sending the signal to another thread has the same effect every time."""
+    redis_site.policies(policy("5/h"))
+    printed = redis_site.run("""
+        import multiprocessing, signal, threading
+        def work():
+            api.hit("api", "job")
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGTERM]).start()
+            threading.Event().wait(20)
+        api.hit("api", "parent")
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        worker.start()
+        worker.join(5)
+        print(worker.exitcode)
+        worker.kill()
+    """)
+    assert printed == "-15\n"
+    assert redis_site.report()["api"]["allowed"] == 2
+
+
 @pytest.mark.parametrize("middleware", [[], ["tests.site.hooks.sync_only"]], ids=["decorators", "sync chain"])
 def test_uvicorn_loses_nothing_when_no_async_code_of_ours_runs(redis_site, middleware):
     ours = ["ratelimit_app.middleware.RateLimitMiddleware"] if middleware else []
