@@ -137,7 +137,7 @@ def _refusal(readings: Sequence[Reading]) -> Decision:
         time, reading = pair
         return float("inf") if time is None else time - reading.now, -reading.remaining
 
-    retries = [(_retry_at(reading, readings[index - 1]), reading) for index, reading in refusing]
+    retries = [(fits_at(reading, readings[index - 1]), reading) for index, reading in refusing]
     retry_at, tightest = max(retries, key=severity)
     return Decision(
         allowed=False,
@@ -150,7 +150,7 @@ def _refusal(readings: Sequence[Reading]) -> Decision:
     )
 
 
-def _retry_at(reading: Reading, preceding: Reading) -> int | None:
+def fits_at(reading: Reading, preceding: Reading) -> int | None:
     """When a charge that did not fit will, or None if it never can."""
     charge = reading.charge
     if charge.cost > charge.counter.room:

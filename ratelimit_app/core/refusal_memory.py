@@ -1,15 +1,24 @@
 """Recent refusals, so that a flood is answered without the store, and an outage lets nobody back in."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from .clock import SECOND, Clock
 from .counters import ENFORCED, Charge, Counter, Reading
-from .decision import Decision
+from .decision import Decision, fits_at
 
 _MOST = 2000
 _MOST_STANDING = 20_000
+_FIRST_SWEEP = 500
 
 Question = tuple[tuple[object, ...], ...]
+
+
+class _Standing(NamedTuple):
+    """A counter's last refusal of a subject."""
+
+    reading: Reading
+    ends: int
 
 
 class RefusalMemory:
@@ -19,7 +28,8 @@ class RefusalMemory:
         self.known: dict[Question, tuple[int, Decision]] = {}
         self._clock = clock
         self._by_subject: dict[str, set[Question]] = {}
-        self._standing: dict[str, dict[str, Reading]] = {}  # By subject and counter.
+        self._standing: dict[str, dict[str, _Standing]] = {}  # By subject and counter.
+        self._sweep_at = _FIRST_SWEEP
 
     def recall(self, charges: Sequence[Charge]) -> Decision | None:
         question = _question(charges)
@@ -34,11 +44,9 @@ class RefusalMemory:
         return refusal.after(age)
 
     def remember(self, charges: Sequence[Charge], refusal: Decision) -> None:
-        for reading in refusal.readings:
+        for index, reading in enumerate(refusal.readings):
             if reading.objects and not reading.store_failed and _is_enforced_rate(reading.charge.counter):
-                if len(self._standing) >= _MOST_STANDING:
-                    self._standing = dict(list(self._standing.copy().items())[_MOST_STANDING // 2 :])
-                self._standing.setdefault(reading.charge.subject, {})[reading.charge.counter.name] = reading
+                self._keep_for_an_outage(reading, fits_at(reading, refusal.readings[index - 1]))
         if not all(map(_would_stand, refusal.readings)):
             return
         if len(self.known) >= _MOST or len(self._by_subject) >= _MOST:
@@ -50,13 +58,16 @@ class RefusalMemory:
 
     def standing(self, charge: Charge) -> Reading | None:
         """For when the store is down: its last refusal by this counter, if that holds for the charge."""
-        last = self._standing.get(charge.subject, {}).get(charge.counter.name)
-        if last is None or not last.charge.cost <= charge.cost <= charge.room:
+        standing = self._standing.get(charge.subject, {}).get(charge.counter.name)
+        if standing is None:
+            return None
+        last = standing.reading
+        if not last.charge.cost <= charge.cost <= charge.room:
             return None
         if last.used + charge.cost <= charge.room or charge.counter.amount != last.charge.counter.amount:
             return None
         now = self._clock()
-        if now >= charge.counter.algorithm.retry_at(last):
+        if now >= standing.ends:
             return None
         return Reading(charge, now, last.at, last.used, last.details, objects=True, store_failed=True)
 
@@ -72,6 +83,26 @@ class RefusalMemory:
             self._standing = {}
         for subject in subjects or ():
             self._standing.pop(subject, None)
+
+    def _keep_for_an_outage(self, reading: Reading, ends: int | None) -> None:
+        if ends is None:  # A cost that can never fit says nothing of what is used.
+            return
+        if len(self._standing) >= self._sweep_at:
+            self._sweep()
+        charge = reading.charge
+        self._standing.setdefault(charge.subject, {})[charge.counter.name] = _Standing(reading, ends)
+
+    def _sweep(self) -> None:
+        """Drop the refusals that have ended and, if that leaves little room, the oldest too."""
+        now = self._clock()
+        for subject, by_counter in self._standing.copy().items():
+            refusals = by_counter.copy().values()
+            if refusals and all(now >= refusal.ends for refusal in refusals):
+                self._standing.pop(subject, None)
+        if len(self._standing) > _MOST_STANDING * 0.75:
+            for subject in list(self._standing.copy())[: _MOST_STANDING // 2]:
+                self._standing.pop(subject, None)
+        self._sweep_at = min(max(_FIRST_SWEEP, 2 * len(self._standing)), _MOST_STANDING)
 
 
 def _question(charges: Sequence[Charge]) -> Question:
