@@ -14,6 +14,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
+from ..callers.dates import END_OF_DAY
 from ..callers.users import find_subject, names_of
 from ..core import costs
 from ..lookup.typed import UnknownSubject, one_subject
@@ -210,5 +211,5 @@ class UntilField(forms.SplitDateTimeField):
         if data_list:
             day, time_of_day = data_list
             if day and time_of_day is None:
-                data_list = (day, time(23, 59, 59))
+                data_list = (day, END_OF_DAY)
         return super().compress(data_list)

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils import timezone
 
 GivenDate = date | str | None
-_END_OF_DAY = time(23, 59, 59)
+END_OF_DAY = time(23, 59, 59)
 
 
 def as_day(given: GivenDate, argument: str) -> date | None:
@@ -23,7 +23,7 @@ def as_end(given: GivenDate, argument: str) -> datetime | None:
     if end is None:
         return None
     if not isinstance(end, datetime):
-        end = datetime.combine(end, _END_OF_DAY)
+        end = datetime.combine(end, END_OF_DAY)
     if settings.USE_TZ and timezone.is_naive(end):
         return timezone.make_aware(end, timezone.get_default_timezone())
     if not settings.USE_TZ and timezone.is_aware(end):

@@ -104,6 +104,12 @@ class Limit:
         return not self.rate and not self.in_flight
 
     @property
+    def capacity(self) -> int:
+        """The most that it admits at once, before any grant."""
+        amount = self.rate.amount if self.rate else self.in_flight or 0
+        return self.burst or amount + (self.overage or 0)
+
+    @property
     def is_quota(self) -> bool:
         return bool(self.rate and self.rate.period.seconds >= DAY and self.algorithm in ("", "fixed_window"))
 

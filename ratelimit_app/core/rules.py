@@ -97,7 +97,6 @@ class Rule:
     def _counter(self, limit: Limit, limits: list[Limit], renews: date | None) -> Counter:
         algorithm, period = ALGORITHMS[limit.algorithm], limit.period or Period(LEASE_SECONDS)
         amount = limit.rate.amount if limit.rate else limit.in_flight or 0
-        capacity = limit.burst or amount + (limit.overage or 0)
         unit = "" if limit.unit == REQUESTS else f"/{limit.unit}"
         counter = Counter(
             policy=self.policy,
@@ -108,7 +107,7 @@ class Rule:
             days=self._days,
             is_on_trial=bool(self.trial_of),
             amount=amount,
-            room=capacity or _NOTHING_FITS,
+            room=limit.capacity or _NOTHING_FITS,
             name=f"{self.policy.record}:{algorithm.name}:{period.code if limit.rate else ''}{unit}",
             label=self._label(limit, limits),
             role=SHADOW if self.is_shadow else ENFORCED,

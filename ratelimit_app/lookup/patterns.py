@@ -55,7 +55,7 @@ def doubts(policies: Collection[Policy]) -> Iterator[tuple[str, str]]:
             yield policy.name, _("No limit counts “%s”, so that cost does nothing.") % unit
         for limit in policy.limits:
             dearest = amount_of(cost, limit.unit)
-            if limit.rate and 0 < (limit.burst or limit.rate.amount) + (limit.overage or 0) < dearest:
+            if limit.rate and 0 < limit.capacity < dearest:
                 template = _("A cost of %(cost)s can never pass the limit %(rate)s.")
                 yield policy.name, template % {"cost": dearest, "rate": limit.rate.text}
 

@@ -114,7 +114,7 @@ class Decoration:
         if not ours.rate or not is_shared:
             return
         cost = 0 if callable(other._cost) else amount_of(other._cost, ours.unit)
-        if 0 < (ours.burst or ours.rate.amount) + (ours.overage or 0) < cost:
+        if 0 < ours.capacity < cost:
             raise InvalidPolicy(
                 "cost",
                 f"These decorators share a counter, and a cost of {cost} never fits {ours.rate.text}. "
